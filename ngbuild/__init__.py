@@ -1,0 +1,1 @@
+"""Make for neural networks."""

@@ -1,0 +1,1 @@
+"""Code generation: the loop IR, its maths library, and the backends."""

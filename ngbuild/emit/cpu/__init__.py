@@ -1,0 +1,1 @@
+"""The CPU backend: schedules, an LLVM printer, and the linker."""

@@ -1,0 +1,22 @@
+"""The typed graph that every frontend produces and every pass rewrites."""
+
+from ngbuild.ir import build, ops
+from ngbuild.ir.graph import Graph, Module, Node, Value
+from ngbuild.ir.op import Kind, Op
+from ngbuild.ir.types import Array, DType, Literal, Shape, TensorType
+
+__all__ = [
+    "Array",
+    "DType",
+    "Graph",
+    "Kind",
+    "Literal",
+    "Module",
+    "Node",
+    "Op",
+    "Shape",
+    "TensorType",
+    "Value",
+    "build",
+    "ops",
+]

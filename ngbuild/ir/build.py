@@ -1,0 +1,344 @@
+"""Functions that make nodes, in numpy's habits: they broadcast, and axes may be negative.
+
+Each leaves out a node that would do nothing. `apply` makes any op exactly as it is given.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
+
+from numpy.typing import ArrayLike
+
+from ngbuild.errors import GraphError
+from ngbuild.ir.graph import Graph, Value, apply, apply_multi
+from ngbuild.ir.types import DType, Literal, Shape, TensorType
+
+Ints = Iterable[int]
+Pairs = Iterable[Sequence[int]]
+
+
+def _ints(values: Ints) -> Shape:
+    return tuple(map(int, values))
+
+
+def _pairs(values: Pairs) -> tuple[Shape, ...]:
+    return tuple(map(_ints, values))
+
+
+def normal_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise GraphError(f"axis {axis} does not exist in a tensor of rank {rank}")
+    return int(axis) % rank
+
+
+def normal_axes(axes: Ints, rank: int) -> Shape:
+    return tuple(sorted({normal_axis(axis, rank) for axis in axes}))
+
+
+# Sources
+
+
+def parameter(type: TensorType) -> Value:
+    return apply("parameter", type=type)
+
+
+def weight(slot: int, type: TensorType) -> Value:
+    return apply("weight", slot=slot, type=type)
+
+
+def constant(values: ArrayLike, dtype: DType | None = None) -> Value:
+    """A literal. It is part of the structure: changing it rebuilds code."""
+    return apply("constant", value=Literal.of(values, dtype))
+
+
+def full(shape: Ints, fill: float, dtype: DType) -> Value:
+    return broadcast(constant(fill, dtype), shape, ())
+
+
+def iota(shape: Ints, axis: int = 0, dtype: DType = DType.I64) -> Value:
+    """A tensor that holds each element's position along `axis`."""
+    shape = _ints(shape)
+    axis = normal_axis(axis, len(shape))
+    positions = apply("iota", type=TensorType(DType.I64, (shape[axis],)))
+    return broadcast(convert(positions, dtype), shape, [axis])
+
+
+# Element-wise ops
+
+
+def _aligned(operands: Sequence[Value | float], shape: Shape = ()) -> list[Value]:
+    """Broadcast operands to one shape. Python numbers take the element type of the tensors."""
+    tensors = [operand for operand in operands if isinstance(operand, Value)]
+    shape = common_shape(shape, *(tensor.shape for tensor in tensors))
+    return [
+        broadcast_to(x, shape) if isinstance(x, Value) else full(shape, x, tensors[0].dtype)
+        for x in operands
+    ]
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    aligned = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    lengths = [set(axis) - {1} for axis in zip(*aligned, strict=True)]
+    if any(len(choices) > 1 for choices in lengths):
+        listed = " and ".join(str(list(shape)) for shape in shapes if shape)
+        raise GraphError(f"the shapes {listed} do not broadcast")
+    return tuple(min(choices, default=1) for choices in lengths)
+
+
+def elementwise(op: str, *operands: Value | float) -> Value:
+    return apply(op, *_aligned(operands))
+
+
+def select(condition: Value, a: Value | float, b: Value | float) -> Value:
+    a, b = _aligned([a, b], condition.shape)
+    return apply("select", broadcast_to(condition, a.shape), a, b)
+
+
+def convert(x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else apply("convert", x, dtype=dtype)
+
+
+def map_scalar(function: Graph, *operands: Value) -> Value:
+    """Apply a graph of element-wise ops on scalars to each element of same-shaped tensors."""
+    values = dict(zip(function.parameters, operands, strict=True))
+    for node in function.nodes:
+        if node.operands:
+            values[node.result] = node.with_operands(values[x] for x in node.operands).result
+        else:
+            values[node.result] = broadcast(node.result, operands[0].shape, ())
+    return values[function.outputs[0]]
+
+
+# Movement
+
+
+def reshape(x: Value, shape: Ints) -> Value:
+    """One length may be -1."""
+    shape = _ints(shape)
+    if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0:
+        shape = tuple(x.type.size // rest if length == -1 else length for length in shape)
+    return x if shape == x.shape else apply("reshape", x, shape=shape)
+
+
+def transpose(x: Value, perm: Ints) -> Value:
+    perm = tuple(normal_axis(axis, x.rank) for axis in perm)
+    return x if perm == tuple(range(x.rank)) else apply("transpose", x, perm=perm)
+
+
+def moveaxis(x: Value, source: int, destination: int) -> Value:
+    perm = list(range(x.rank))
+    perm.insert(normal_axis(destination, x.rank), perm.pop(normal_axis(source, x.rank)))
+    return transpose(x, perm)
+
+
+def broadcast(x: Value, shape: Ints, axes: Ints) -> Value:
+    """Repeat x to `shape`, in which its own axes become `axes`."""
+    shape, axes = _ints(shape), _ints(axes)
+    if shape == x.shape and axes == tuple(range(x.rank)):
+        return x
+    return apply("broadcast", x, shape=shape, axes=axes)
+
+
+def broadcast_to(x: Value, shape: Ints) -> Value:
+    shape = _ints(shape)
+    if shape == x.shape:
+        return x
+    if common_shape(x.shape, shape) != shape:
+        raise GraphError(f"the shape {list(x.shape)} does not broadcast to {list(shape)}")
+    axes = [axis for axis, length in enumerate(x.shape, len(shape) - x.rank) if length != 1]
+    return broadcast(reshape(x, [shape[axis] for axis in axes]), shape, axes)
+
+
+def box(x: Value, starts: Ints, shape: Ints, strides: Ints | None = None) -> Value:
+    """The slice that takes `shape` elements from `starts`, `strides` apart."""
+    starts, shape = _ints(starts), _ints(shape)
+    steps = (1,) * x.rank if strides is None else _ints(strides)
+    result = apply("slice", x, starts=starts, strides=steps, shape=shape)
+    return x if result.type == x.type else result
+
+
+def slice_axis(x: Value, axis: int, start: int | None, stop: int | None, step: int = 1) -> Value:
+    """Python's `start:stop:step` along one axis."""
+    axis = normal_axis(axis, x.rank)
+    taken = range(x.shape[axis])[start:stop:step]
+    starts, shape, strides = [0] * x.rank, list(x.shape), [1] * x.rank
+    starts[axis], shape[axis] = min(taken[0], taken[-1]) if taken else 0, len(taken)
+    strides[axis] = abs(step) if len(taken) > 1 else 1
+    return reverse(box(x, starts, shape, strides), [axis] if step < 0 else [])
+
+
+def split(x: Value, lengths: Sequence[int], axis: int) -> list[Value]:
+    ends = list(accumulate(lengths))
+    return [slice_axis(x, axis, end - n, end) for n, end in zip(lengths, ends, strict=True)]
+
+
+def update_slice(x: Value, patch: Value, starts: Ints, strides: Ints | None = None) -> Value:
+    steps = (1,) * x.rank if strides is None else _ints(strides)
+    return apply("update_slice", x, patch, starts=_ints(starts), strides=steps)
+
+
+def reverse(x: Value, axes: Ints) -> Value:
+    axes = tuple(axis for axis in normal_axes(axes, x.rank) if x.shape[axis] > 1)
+    return apply("reverse", x, axes=axes) if axes else x
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    if len(parts) == 1:
+        return parts[0]
+    return apply("concat", *parts, axis=normal_axis(axis, parts[0].rank) if parts else axis)
+
+
+def stack(parts: Sequence[Value], axis: int = 0) -> Value:
+    axis = normal_axis(axis, parts[0].rank + 1)
+    return concat([reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)
+
+
+def pad(x: Value, padding: Pairs, fill: Value | float = 0, interior: Ints | None = None) -> Value:
+    ends = _pairs(padding)
+    gaps = (0,) * x.rank if interior is None else _ints(interior)
+    if len(ends) == x.rank and not any(map(any, ends)) and not any(gaps):
+        return x
+    scalar = fill if isinstance(fill, Value) else constant(fill, x.dtype)
+    return apply("pad", x, scalar, padding=ends, interior=gaps)
+
+
+def gather(x: Value, indices: Value, axis: int = 0) -> Value:
+    return apply("gather", x, indices, axis=normal_axis(axis, x.rank))
+
+
+def scatter(
+    x: Value, indices: Value, updates: Value, axis: int = 0, combine: str = "replace"
+) -> Value:
+    return apply("scatter", x, indices, updates, axis=normal_axis(axis, x.rank), combine=combine)
+
+
+# Reductions and contractions
+
+
+def reduce(x: Value, combine: str, axes: Ints, keepdims: bool = False) -> Value:
+    axes = normal_axes(axes, x.rank)
+    result = apply("reduce", x, axes=axes, combine=combine) if axes else x
+    if keepdims:
+        return reshape(result, [1 if axis in axes else n for axis, n in enumerate(x.shape)])
+    return result
+
+
+def mean(x: Value, axes: Ints, keepdims: bool = False) -> Value:
+    axes = normal_axes(axes, x.rank)
+    return reduce(x, "add", axes, keepdims) / math.prod(x.shape[axis] for axis in axes)
+
+
+def _geometry(
+    rank: int, strides: Ints | None, padding: Pairs | None, dilations: Ints | None
+) -> dict[str, object]:
+    return {
+        "strides": (1,) * rank if strides is None else _ints(strides),
+        "padding": ((0, 0),) * rank if padding is None else _pairs(padding),
+        "dilations": (1,) * rank if dilations is None else _ints(dilations),
+    }
+
+
+def reduce_window(
+    x: Value,
+    combine: str,
+    window: Ints,
+    strides: Ints | None = None,
+    padding: Pairs | None = None,
+    dilations: Ints | None = None,
+) -> Value:
+    geometry = _geometry(x.rank, strides, padding, dilations)
+    return apply("reduce_window", x, combine=combine, window=_ints(window), **geometry)
+
+
+def matmul(a: Value, b: Value) -> Value:
+    """`numpy.matmul`, vectors and broadcast batches included."""
+    if a.rank == 0 or b.rank == 0:
+        raise GraphError(f"matmul({a.type}, {b.type}): a scalar is not a matrix")
+    if b.rank == 1:
+        product = matmul(a, reshape(b, (*b.shape, 1)))
+        return reshape(product, product.shape[:-1])
+    if a.rank == 1:
+        product = matmul(reshape(a, (1, *a.shape)), b)
+        return reshape(product, product.shape[:-2] + product.shape[-1:])
+    batch = common_shape(a.shape[:-2], b.shape[:-2])
+    shared = math.prod(b.shape[:-2]) == 1 and b.shape[:-2] != batch
+    b = reshape(b, b.shape[-2:]) if shared else broadcast_to(b, batch + b.shape[-2:])
+    return apply("matmul", broadcast_to(a, batch + a.shape[-2:]), b)
+
+
+def conv(
+    x: Value,
+    filters: Value,
+    strides: Ints | None = None,
+    padding: Pairs | None = None,
+    dilations: Ints | None = None,
+    input_dilations: Ints | None = None,
+    groups: int = 1,
+) -> Value:
+    """Convolve [n, space..., c] with [window..., c / groups, out]."""
+    spread = (1,) * (x.rank - 2) if input_dilations is None else _ints(input_dilations)
+    geometry = _geometry(x.rank - 2, strides, padding, dilations)
+    return apply("conv", x, filters, input_dilations=spread, groups=int(groups), **geometry)
+
+
+def softmax(x: Value, axis: int) -> Value:
+    return apply("softmax", x, axis=normal_axis(axis, x.rank))
+
+
+def scan(
+    step: Callable[..., Sequence[Value]],
+    states: Sequence[Value],
+    sequences: Sequence[Value],
+    invariants: Sequence[Value] = (),
+    *,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Value, ...]:
+    """Loop `step(*states, *slices, *invariants)`, which returns the next states, then outputs.
+
+    `step` may also use values from outside: they become further invariants.
+    """
+    types = [
+        *(state.type for state in states),
+        *(x.type.with_shape(x.shape[1:]) for x in sequences),
+        *(x.type for x in invariants),
+    ]
+    body, captured = close(Graph.trace(step, types))
+    return apply_multi(
+        "scan",
+        *states,
+        *sequences,
+        *invariants,
+        *captured,
+        body=body,
+        length=sequences[0].shape[0] if length is None else int(length),
+        carries=len(states),
+        sequences=len(sequences),
+        reverse=reverse,
+    )
+
+
+def close(graph: Graph) -> tuple[Graph, list[Value]]:
+    """Make a parameter of each value that depends on an enclosing graph's but not on its own.
+
+    Returns the closed graph, and the values to pass for its added parameters.
+    """
+    inner = set(graph.parameters)
+    outer: set[Value] = set()
+    for node in graph.nodes:
+        if not inner.isdisjoint(node.operands):
+            inner.update(node.results)
+        elif node.op.name == "parameter" or not outer.isdisjoint(node.operands):
+            outer.update(node.results)
+    body = [node for node in graph.nodes if not inner.isdisjoint(node.operands)]
+    needed = [*(x for node in body for x in node.operands), *graph.outputs]
+    captured = list(dict.fromkeys(x for x in needed if x in outer))
+    added = [parameter(x.type) for x in captured]
+    values = dict(zip(captured, added, strict=True))
+    for node in body:
+        copy = node.with_operands(values.get(x, x) for x in node.operands)
+        values.update(zip(node.results, copy.results, strict=True))
+    return Graph([*graph.parameters, *added], [values.get(x, x) for x in graph.outputs]), captured

@@ -1,0 +1,69 @@
+"""A model as a frontend delivers it: structure, names and weights, kept apart."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ngbuild.ir.graph import Graph, Module, Node
+from ngbuild.ir.types import Array
+
+
+@dataclass(frozen=True)
+class Names:
+    """The sidecar. No pass or generator sees it, so renaming rebuilds no code."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    weights: tuple[str, ...] = ()  # by slot
+    nodes: tuple[str, ...] = ()  # by origin
+
+
+@dataclass(frozen=True)
+class Model:
+    module: Module
+    names: Names
+    weights: tuple[Array, ...] = ()  # by slot; these may be mapped from files
+    files: tuple[Path, ...] = ()  # every file that the frontend read
+
+    @staticmethod
+    def assemble(
+        graphs: Iterable[Graph],
+        inputs: Iterable[str],
+        outputs: Iterable[str],
+        weights: Sequence[tuple[str, Array]] = (),
+        nodes: Sequence[str] = (),
+        files: Iterable[Path] = (),
+    ) -> Model:
+        """Make a model whose structure does not depend on the order of things in its source.
+
+        The graphs' slots index `weights` and their origins index `nodes`. Both are renumbered
+        by first use in the canonical order, and what is not used is dropped.
+        """
+        slots: dict[int, int] = {}
+        origins: dict[int, int] = {}
+        module = Module(tuple(_renumbered(graph, slots, origins) for graph in graphs))
+        names = Names(
+            tuple(inputs),
+            tuple(outputs),
+            tuple(weights[slot][0] for slot in slots),
+            tuple(nodes[origin] for origin in origins),
+        )
+        return Model(module, names, tuple(weights[slot][1] for slot in slots), tuple(files))
+
+
+def _renumbered(graph: Graph, slots: dict[int, int], origins: dict[int, int]) -> Graph:
+    values = {parameter: parameter for parameter in graph.parameters}
+    for node in graph.nodes:
+        changed: Mapping[str, object] = {
+            name: _renumbered(subgraph, slots, origins) for name, subgraph in node.subgraphs.items()
+        }
+        if node.op.name == "weight":
+            changed = {"slot": slots.setdefault(node["slot"], len(slots))}
+        copy = Node(node.op, [values[x] for x in node.operands], {**node.attrs, **changed})
+        # A source is shared by its users, so which of them made it is an accident of order.
+        origin = node.origin if node.operands else None
+        copy.origin = None if origin is None else origins.setdefault(origin, len(origins))
+        values.update(zip(node.results, copy.results, strict=True))
+    return Graph(graph.parameters, [values[output] for output in graph.outputs])

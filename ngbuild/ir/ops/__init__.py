@@ -1,0 +1,25 @@
+"""The op records, by family. Importing this package fills the table `OPS`."""
+
+from ngbuild.ir.op import OPS
+from ngbuild.ir.ops import (
+    composites,
+    contractions,
+    control,
+    elementwise,
+    indexing,
+    movement,
+    reductions,
+    sources,
+)
+
+__all__ = [
+    "OPS",
+    "composites",
+    "contractions",
+    "control",
+    "elementwise",
+    "indexing",
+    "movement",
+    "reductions",
+    "sources",
+]

@@ -1,0 +1,130 @@
+"""Ops that move elements to places known at build time."""
+
+import math
+
+import numpy as np
+
+from ngbuild.ir.op import Kind, Op, require, require_axes
+from ngbuild.ir.types import Array, Shape, TensorType
+
+Padding = tuple[tuple[int, int], ...]  # per axis: before, after
+
+
+def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
+    require(math.prod(shape) == x.size, f"it cannot take the shape {list(shape)}")
+    return x.with_shape(shape)
+
+
+def _transpose_type(x: TensorType, *, perm: Shape) -> TensorType:
+    require(sorted(perm) == list(range(x.rank)), f"{list(perm)} does not permute its axes")
+    return x.with_shape([x.shape[axis] for axis in perm])
+
+
+def _broadcast_type(x: TensorType, *, shape: Shape, axes: Shape) -> TensorType:
+    """`axes` are the result's axes that come from x. The others are new; none is stretched."""
+    require_axes(axes, len(shape))
+    require(
+        tuple(shape[axis] for axis in axes) == x.shape,
+        f"it does not fit axes {list(axes)} of {list(shape)}",
+    )
+    return x.with_shape(shape)
+
+
+def _broadcast(x: Array, *, shape: Shape, axes: Shape) -> Array:
+    aligned = [length if axis in axes else 1 for axis, length in enumerate(shape)]
+    return np.broadcast_to(x.reshape(aligned), shape)
+
+
+def _require_box(x: TensorType, starts: Shape, strides: Shape, shape: Shape) -> None:
+    require(len(starts) == len(strides) == len(shape) == x.rank, "it needs one range per axis")
+    for length, start, stride, count in zip(x.shape, starts, strides, shape, strict=True):
+        require(stride > 0 and start >= 0, "starts cannot be negative, and strides are positive")
+        require(count == 0 or start + (count - 1) * stride < length, "the range is out of bounds")
+
+
+def box(starts: Shape, strides: Shape, shape: Shape) -> tuple[slice, ...]:
+    """The numpy index of `shape` elements, `strides` apart, from `starts`."""
+    ranges = zip(starts, strides, shape, strict=True)
+    return tuple(slice(start, start + count * stride, stride) for start, stride, count in ranges)
+
+
+def _slice_type(x: TensorType, *, starts: Shape, strides: Shape, shape: Shape) -> TensorType:
+    _require_box(x, starts, strides, shape)
+    return x.with_shape(shape)
+
+
+def _update_slice_type(
+    x: TensorType, patch: TensorType, *, starts: Shape, strides: Shape
+) -> TensorType:
+    require(x.dtype == patch.dtype, "the operands must have one element type")
+    _require_box(x, starts, strides, patch.shape)
+    return x
+
+
+def _update_slice(x: Array, patch: Array, *, starts: Shape, strides: Shape) -> Array:
+    result = x.copy()
+    result[box(starts, strides, patch.shape)] = patch
+    return result
+
+
+def _reverse_type(x: TensorType, *, axes: Shape) -> TensorType:
+    require_axes(axes, x.rank)
+    return x
+
+
+def _concat_type(*parts: TensorType, axis: int) -> TensorType:
+    require(parts, "it needs an operand")
+    require_axes((axis,), parts[0].rank)
+    require(all(part.rank == parts[0].rank for part in parts), "the operands must have one rank")
+    rest = {(part.dtype, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}
+    require(len(rest) == 1, f"the operands may differ only along axis {axis}")
+    shape = list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    return parts[0].with_shape(shape)
+
+
+def dilated(length: int, dilation: int) -> int:
+    """The span of `length` elements that lie `dilation` apart."""
+    return (length - 1) * dilation + 1 if length else 0
+
+
+def _pad_type(x: TensorType, fill: TensorType, *, padding: Padding, interior: Shape) -> TensorType:
+    """`interior` fills go between neighbours, then `padding` at the ends, where negative crops."""
+    require(fill == x.with_shape(()), "the fill must be a scalar of the same element type")
+    require(len(padding) == len(interior) == x.rank, "it needs amounts for each axis")
+    require(all(gap >= 0 for gap in interior), "interior padding cannot be negative")
+    axes = zip(x.shape, padding, interior, strict=True)
+    return x.with_shape([dilated(length, gap + 1) + sum(ends) for length, ends, gap in axes])
+
+
+def pad(x: Array, fill: Array, *, padding: Padding, interior: Shape) -> Array:
+    shape = _pad_type(TensorType.of(x), TensorType.of(fill), padding=padding, interior=interior)
+    result = np.full(shape.shape, fill)
+    kept, starts = surviving(x.shape, shape.shape, padding, interior)
+    counts = tuple(map(len, kept))
+    strides = tuple(gap + 1 for gap in interior)
+    result[box(starts, strides, counts)] = x[tuple(slice(r.start, r.start + len(r)) for r in kept)]
+    return result
+
+
+def surviving(
+    before: Shape, after: Shape, padding: Padding, interior: Shape
+) -> tuple[tuple[range, ...], Shape]:
+    """Per axis, the positions that a pad does not crop, and where the first of them lands."""
+    kept, starts = [], []
+    for length, padded, (low, _), gap in zip(before, after, padding, interior, strict=True):
+        step = gap + 1
+        first = max(0, -(low // step))
+        kept.append(range(first, min(length, (padded - 1 - low) // step + 1)))
+        starts.append(low + first * step)
+    return tuple(kept), tuple(starts)
+
+
+Op("reshape", Kind.VIEW, _reshape_type, lambda x, *, shape: x.reshape(shape))
+Op("transpose", Kind.VIEW, _transpose_type, lambda x, *, perm: x.transpose(perm))
+Op("broadcast", Kind.VIEW, _broadcast_type, _broadcast)
+Op("slice", Kind.VIEW, _slice_type, lambda x, **ranges: x[box(**ranges)])
+Op("reverse", Kind.VIEW, _reverse_type, lambda x, *, axes: np.flip(x, axes))
+Op("concat", Kind.MOVEMENT, _concat_type, lambda *parts, axis: np.concatenate(parts, axis))
+Op("pad", Kind.MOVEMENT, _pad_type, pad)
+Op("update_slice", Kind.MOVEMENT, _update_slice_type, _update_slice)

@@ -1,0 +1,149 @@
+"""The serialised form: canonical JSON, so that equal structure gives equal bytes.
+
+A node is `[op, operand numbers, attributes, origin]`. Attributes that JSON lacks are objects
+with one key, which says what they are. Result types are not stored: reading infers them.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+from typing import Any
+
+from ngbuild.errors import GraphError
+from ngbuild.ir.graph import Graph, Module, Node, Value, apply
+from ngbuild.ir.op import OPS
+from ngbuild.ir.types import DType, Literal, TensorType
+
+FORMAT_VERSION = 1
+
+
+def dump_module(module: Module) -> bytes:
+    program = module.weights_program
+    return _dumps(
+        {
+            "format": FORMAT_VERSION,
+            "graphs": [encode_graph(graph) for graph in module.graphs],
+            "weights_program": program and encode_graph(program),
+        }
+    )
+
+
+def load_module(data: bytes) -> Module:
+    try:
+        document = json.loads(data)
+        if document["format"] != FORMAT_VERSION:
+            raise GraphError(
+                f"the graph has format {document['format']}, and this ngbuild reads format "
+                f"{FORMAT_VERSION}: upgrade ngbuild"
+            )
+        program = document["weights_program"]
+        return Module(
+            tuple(map(decode_graph, document["graphs"])), program and decode_graph(program)
+        )
+    except GraphError:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as e:
+        raise GraphError(f"the graph is damaged ({type(e).__name__}: {e})") from None
+
+
+def dump_graph(graph: Graph) -> bytes:
+    """One graph without its origins: all that its code depends on."""
+    return _dumps(
+        {
+            "format": FORMAT_VERSION,
+            "graphs": [encode_graph(graph, origins=False)],
+            "weights_program": None,
+        }
+    )
+
+
+def load_graph(data: bytes) -> Graph:
+    (graph,) = load_module(data).graphs
+    return graph
+
+
+def digest(graph: Graph) -> str:
+    return hashlib.sha256(dump_graph(graph)).hexdigest()
+
+
+def _dumps(document: Any) -> bytes:
+    return json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
+
+
+def encode_graph(graph: Graph, origins: bool = True) -> dict[str, Any]:
+    number = graph.numbering.__getitem__
+    return {
+        "parameters": [encode_type(type) for type in graph.parameter_types],
+        "nodes": [
+            [
+                node.op.name,
+                list(map(number, node.operands)),
+                {name: _encode(attr, origins) for name, attr in node.attrs.items()},
+                node.origin if origins else None,
+            ]
+            for node in graph.nodes
+        ],
+        "outputs": list(map(number, graph.outputs)),
+    }
+
+
+def decode_graph(document: dict[str, Any]) -> Graph:
+    parameters = [apply("parameter", type=decode_type(type)) for type in document["parameters"]]
+    values: dict[int, Value] = dict(enumerate(parameters))
+    for name, operands, attrs, origin in document["nodes"]:
+        if name not in OPS:
+            raise GraphError(f"unknown op {name!r}")
+        decoded = {key: _decode(attr) for key, attr in attrs.items()}
+        node = Node(OPS[name], [values[number] for number in operands], decoded)
+        node.origin = None if origin is None else int(origin)
+        values.update(enumerate(node.results, len(values)))
+    return Graph(parameters, [values[number] for number in document["outputs"]])
+
+
+def encode_type(type: TensorType) -> list[Any]:
+    return [type.dtype.value, list(type.shape)]
+
+
+def decode_type(document: list[Any]) -> TensorType:
+    dtype, shape = document
+    return TensorType(DType(dtype), tuple(shape))
+
+
+def _encode(attr: Any, origins: bool) -> Any:
+    match attr:
+        case bool() | int() | str():
+            return attr
+        case tuple():
+            return [_encode(item, origins) for item in attr]
+        case float():
+            return {"float": attr.hex()}
+        case DType():
+            return {"dtype": attr.value}
+        case TensorType():
+            return {"type": encode_type(attr)}
+        case Literal():
+            return {"literal": [encode_type(attr.type), base64.b64encode(attr.data).decode()]}
+        case Graph():
+            return {"graph": encode_graph(attr, origins)}
+    raise GraphError(f"a {type(attr).__name__} cannot be an attribute")
+
+
+def _decode(document: Any) -> Any:
+    match document:
+        case bool() | int() | str():
+            return document
+        case list():
+            return tuple(map(_decode, document))
+        case {"float": digits}:
+            return float.fromhex(digits)
+        case {"dtype": name}:
+            return DType(name)
+        case {"type": type}:
+            return decode_type(type)
+        case {"literal": [type, data]}:
+            return Literal(decode_type(type), base64.b64decode(data, validate=True))
+        case {"graph": graph}:
+            return decode_graph(graph)
+    raise GraphError(f"{document!r} is not an attribute")

@@ -1,0 +1,26 @@
+"""Graph-to-graph passes, by name.
+
+A pass is a frozen dataclass whose fields are its options, and which is called on a module.
+This file imports none of them, so that a build with nothing to do loads none.
+"""
+
+PASSES: dict[str, str] = {
+    "inline": "ngbuild.passes.inline:Inline",
+    "fold": "ngbuild.passes.fold:Fold",
+    "simplify": "ngbuild.passes.simplify:Simplify",
+    "cse": "ngbuild.passes.cse:Cse",
+    "dce": "ngbuild.passes.dce:Dce",
+    "recover": "ngbuild.passes.recover:Recover",
+    "layout": "ngbuild.passes.layout:Layout",
+    "fold-affine": "ngbuild.passes.fold_affine:FoldAffine",
+    "lower": "ngbuild.passes.lower:Lower",
+    "pack": "ngbuild.passes.pack:Pack",
+    "split-weights": "ngbuild.passes.split_weights:SplitWeights",
+    "fuse": "ngbuild.passes.fuse:Fuse",
+}
+
+# Optimisations that suit every target. A pipeline may reorder or disable them.
+OPTIMISATIONS = ("inline", "fold", "simplify", "cse", "recover", "layout", "fold-affine", "dce")
+# What turns an optimised graph into kernels. These run in this order, and can only be configured.
+NATIVE_LOWERING = ("lower", "pack", "split-weights", "fuse")
+INTERPRETER_LOWERING = ("split-weights",)
