@@ -1,0 +1,165 @@
+"""manifest.json, which says what an artifact holds and what it needs.
+
+A file that the runtime opens has its digest in its name. So a new artifact is published by
+adding its files, renaming its manifest into place, and only then removing the old files.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ngbuild.errors import ArtifactError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+# The files that each backend opens, by role.
+BACKENDS = {"cpu": ("library", "weights"), "interpreter": ("module", "weights")}
+_FILE_NAMES = {"library": "libmodel-{}.so", "module": "module-{}.json", "weights": "weights-{}.bin"}
+
+DTYPES = frozenset(
+    {"bool", "float16", "float32", "float64"}
+    | {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
+)
+_MAX_RANK = 64  # numpy's
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str  # as numpy names it
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One set of shapes that the model was built for."""
+
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    size: int
+    sha256: str
+
+    @staticmethod
+    def for_role(role: str, size: int, sha256: str) -> File:
+        """Name a file that the runtime opens after its content."""
+        return File(_FILE_NAMES[role].format(sha256[:16]), size, sha256)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    backend: str
+    target: str  # its name in the pipeline
+    variants: tuple[Variant, ...]
+    files: Mapping[str, File]  # by role: those of the backend, and any that only people use
+    triple: str = ""
+    features: tuple[str, ...] = ()  # what the code needs, as /proc/cpuinfo names it
+    nodes: tuple[str, ...] = ()  # the source model's, by origin, for errors and profiles
+
+    def dump(self) -> bytes:
+        document = {"format": FORMAT_VERSION, **asdict(self)}
+        document["files"] = dict(sorted(document["files"].items()))
+        return json.dumps(document, indent=1).encode() + b"\n"
+
+    @staticmethod
+    def read(folder: Path) -> Manifest:
+        path = folder / MANIFEST
+        try:
+            return Manifest.parse(path.read_bytes(), str(path))
+        except (FileNotFoundError, NotADirectoryError):
+            raise ArtifactError(f"{folder} is not an artifact: {_absence(folder)}") from None
+        except OSError as error:
+            raise ArtifactError(f"{path} cannot be read: {error.strerror}") from None
+
+    @staticmethod
+    def parse(data: bytes, where: str = MANIFEST) -> Manifest:
+        try:
+            document = json.loads(data)
+            if (version := _field(document, "format", int)) != FORMAT_VERSION:
+                remedy = "upgrade ngbuild" if version > FORMAT_VERSION else "build it again"
+                raise ArtifactError(
+                    f"{where} has format {version}, and this ngbuild reads format "
+                    f"{FORMAT_VERSION}: {remedy}"
+                )
+            if (backend := _field(document, "backend", str)) not in BACKENDS:
+                raise ArtifactError(f"{where} needs the backend {backend!r}: upgrade ngbuild")
+            return _manifest(document)
+        except (RecursionError, ValueError) as error:
+            raise ArtifactError(f"{where} is damaged: {error}") from None
+
+
+def _absence(folder: Path) -> str:
+    if not folder.is_dir():
+        return "it is a file, not a folder" if folder.exists() else "there is no such folder"
+    within = sorted(str(path.parent) for path in folder.glob(f"*/{MANIFEST}"))
+    return f"it has no {MANIFEST}" + (f" (did you mean {' or '.join(within)}?)" if within else "")
+
+
+def _manifest(document: dict[str, Any]) -> Manifest:
+    files = {role: _file(entry) for role, entry in _field(document, "files", dict).items()}
+    for role in BACKENDS[document["backend"]]:
+        _require(role in files, f"it names no {role} file")
+    variants = tuple(map(_variant, _items(document, "variants", dict)))
+    names = {(*(x.name for x in v.inputs), None, *(y.name for y in v.outputs)) for v in variants}
+    _require(len(names) == 1, "it needs variants that agree in their names")
+    return Manifest(
+        document["backend"],
+        _field(document, "target", str),
+        variants,
+        files,
+        _field(document, "triple", str),
+        _items(document, "features", str),
+        _items(document, "nodes", str),
+    )
+
+
+def _file(entry: object) -> File:
+    file = File(
+        _field(entry, "name", str), _field(entry, "size", int), _field(entry, "sha256", str)
+    )
+    _require(re.fullmatch(r"\w[\w.-]*", file.name, re.ASCII), f"{file.name!r} is not a file name")
+    return file
+
+
+def _variant(entry: object) -> Variant:
+    inputs, outputs = (_items(entry, side, dict) for side in ("inputs", "outputs"))
+    return Variant(tuple(map(_tensor, inputs)), tuple(map(_tensor, outputs)))
+
+
+def _tensor(entry: object) -> Tensor:
+    shape, dtype = _items(entry, "shape", int), _field(entry, "dtype", str)
+    addressable = len(shape) <= _MAX_RANK and math.prod(filter(None, shape)) < 1 << 59
+    _require(addressable and min(shape, default=0) >= 0, f"{list(shape)} is not a shape")
+    _require(dtype in DTYPES, f"{dtype!r} is not an element type")
+    return Tensor(_field(entry, "name", str), shape, dtype)
+
+
+def _field(entry: object, key: str, kind: type[T]) -> T:
+    value = entry.get(key) if isinstance(entry, dict) else None
+    if type(value) is not kind:
+        raise ValueError(f"{key!r} is missing or not a {kind.__name__}")
+    return value
+
+
+def _items(entry: object, key: str, kind: type[T]) -> tuple[T, ...]:
+    items = tuple(_field(entry, key, list))
+    _require(set(map(type, items)) <= {kind}, f"{key!r} holds something not a {kind.__name__}")
+    return items
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
