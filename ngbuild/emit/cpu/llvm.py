@@ -1,0 +1,39 @@
+"""Compile LLVM IR to an object file."""
+
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from ngbuild.emit.cpu.target import CpuTarget
+
+
+def compile_object(text: str, target: CpuTarget) -> bytes:
+    return bytes(_machine(target).emit_object(_optimised(text, target)))
+
+
+def assembly(text: str, target: CpuTarget) -> str:
+    return str(_machine(target).emit_assembly(_optimised(text, target)))
+
+
+@cache
+def _machine(target: CpuTarget) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _optimised(text: str, target: CpuTarget) -> Any:
+    machine = _machine(target)
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()  # LLVM crashes on invalid IR that was not verified
+    # Schedules have already vectorised and unrolled all that should be.
+    tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+    tuning.loop_vectorization = tuning.slp_vectorization = False
+    tuning.loop_unrolling = tuning.loop_interleaving = False
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return module

@@ -1,0 +1,234 @@
+"""Write a kernel statement by statement."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from typing import Any, TypeVar
+
+from ngbuild.emit.loop import ir
+from ngbuild.emit.loop.index import Atom, Index, IndexLike, Lane, Variable
+from ngbuild.emit.loop.ir import Accumulator, Operand, Pointer, Register
+from ngbuild.ir import DType
+from ngbuild.ir.plan import aligned
+
+T = TypeVar("T", Register, Pointer)
+_COMPARISONS = ("eq", "ne", "lt", "le")
+
+
+class Builder:
+    """Scalars are spread over lanes where they meet vectors. Nothing is computed twice."""
+
+    def __init__(self) -> None:
+        self.kernel = ir.Kernel()
+        # What is known in the current block and those around it. Others may add their own keys.
+        self.known: ChainMap[Hashable, Any] = ChainMap()
+        self._numbers = count()
+        self._block: list[ir.Statement] = []
+
+    # Memory
+
+    def argument(self, dtype: DType) -> Pointer:
+        self.kernel.arguments.append(Pointer(next(self._numbers), dtype))
+        return self.kernel.arguments[-1]
+
+    def scratch(self, dtype: DType, length: int, shared: bool = False) -> Pointer:
+        area = self.kernel.shared if shared else self.kernel.local
+        pointer = Pointer(next(self._numbers), dtype)
+        area.buffers[pointer] = area.size
+        area.size += aligned(length * dtype.itemsize)
+        return pointer
+
+    def zeros(self, dtype: DType, length: int) -> Pointer:
+        pointer = Pointer(next(self._numbers), dtype)
+        self.kernel.zeros[pointer] = length
+        return pointer
+
+    def advance(self, pointer: Pointer, offset: IndexLike, lane: int = 0) -> Pointer:
+        offset = Index.of(offset)
+        # The constant goes last, where it costs nothing: it becomes part of the instruction.
+        step = offset.terms.get(Lane(offset.lanes), 0)
+        constant = offset.constant + step * lane
+        varying = offset - offset.constant - Index.lane(offset.lanes) * step
+        for part in (varying, Index(constant)):
+            if part != Index():
+                moved = Pointer(next(self._numbers), pointer.dtype)
+                pointer = self._compute(moved, "advance", (pointer, self._scalar(part, lane)))
+        return pointer
+
+    def choose(self, condition: Register, if_true: Pointer, if_false: Pointer) -> Pointer:
+        chosen = Pointer(next(self._numbers), if_true.dtype)
+        return self._compute(chosen, "choose", (condition, if_true, if_false))
+
+    def load(self, pointer: Pointer, offset: IndexLike = 0) -> Register:
+        """Read one element for each lane of `offset`."""
+        offset = Index.of(offset)
+        if offset.is_contiguous:
+            return self._load(self.advance(pointer, offset), offset.lanes)
+        lanes = range(offset.lanes)
+        return self.join([self._load(self.advance(pointer, offset, lane), 1) for lane in lanes])
+
+    def _load(self, pointer: Pointer, lanes: int) -> Register:
+        result = self._register(pointer.dtype, lanes)
+        self._block.append(ir.Load(result, pointer))
+        return result
+
+    def store(self, pointer: Pointer, offset: IndexLike, value: Register) -> None:
+        offset = Index.of(offset)
+        assert value.dtype == pointer.dtype
+        if offset.is_contiguous:
+            value = self.spread(value, offset.lanes)
+            self._block.append(ir.Store(self.advance(pointer, offset), value))
+            return
+        for lane in range(offset.lanes):
+            self._block.append(
+                ir.Store(self.advance(pointer, offset, lane), self.lane(value, lane))
+            )
+
+    def prefetch(self, pointer: Pointer, offset: IndexLike) -> None:
+        self._block.append(ir.Prefetch(self.advance(pointer, offset)))
+
+    # Values
+
+    def constant(self, number: float, dtype: DType, lanes: int = 1) -> Register:
+        exact = float(number) if dtype.is_float else int(number)
+        return self._compute(self._register(dtype, lanes), "constant", (), exact)
+
+    def op(self, op: str, *operands: Operand) -> Register:
+        aligned = self._aligned(operands)
+        dtype = DType.BOOL if op in _COMPARISONS else aligned[0].dtype
+        return self._compute(self._register(dtype, aligned[0].lanes), op, aligned)
+
+    def select(self, condition: Register, if_true: Operand, if_false: Operand) -> Register:
+        a, b = self._aligned([if_true, if_false], condition.lanes)
+        operands = (self.spread(condition, a.lanes), a, b)
+        return self._compute(self._register(a.dtype, a.lanes), "select", operands)
+
+    def cast(self, op: str, x: Register, dtype: DType) -> Register:
+        return x if x.dtype == dtype else self._compute(self._register(dtype, x.lanes), op, (x,))
+
+    def join(self, scalars: Sequence[Register]) -> Register:
+        if len(scalars) == 1:
+            return scalars[0]
+        return self._compute(self._register(scalars[0].dtype, len(scalars)), "join", tuple(scalars))
+
+    def shuffle(self, lanes: Sequence[int], *sources: Register) -> Register:
+        """Pick lanes from one register, or from two of one width laid end to end."""
+        result = self._register(sources[0].dtype, len(lanes))
+        return self._compute(result, "shuffle", sources, tuple(lanes))
+
+    def lane(self, x: Register, lane: int) -> Register:
+        return x if x.lanes == 1 else self.shuffle([lane], x)
+
+    def spread(self, x: Register, lanes: int) -> Register:
+        assert x.lanes in (1, lanes), f"{x.lanes} lanes meet {lanes}"
+        return x if x.lanes == lanes else self.shuffle([0] * lanes, x)
+
+    def value(self, index: IndexLike) -> Register:
+        """An index as an i64 register."""
+        index = Index.of(index)
+        return self.join([self._scalar(index, lane) for lane in range(index.lanes)])
+
+    def _scalar(self, index: Index, lane: int) -> Register:
+        parts = []
+        for atom, factor in index.terms.items():
+            part = self._atom(atom, lane)
+            parts.append(part if factor == 1 else part * factor)
+        if index.constant or not parts:
+            parts.append(self.constant(index.constant, DType.I64))
+        return sum(parts[1:], parts[0])
+
+    def _atom(self, atom: Atom, lane: int) -> Register:
+        if isinstance(atom, Lane):
+            return self.constant(lane, DType.I64)
+        if isinstance(atom, Variable):
+            return self.lane(atom.register, lane)
+        dividend = self._scalar(atom.dividend, lane).bitcast(DType.U64)
+        return (dividend / atom.divisor).bitcast(DType.I64)
+
+    def minimum(self, a: IndexLike, b: IndexLike) -> Index:
+        a, b = Index.of(a), Index.of(b)
+        if (a - b).high <= 0 or (a - b).low >= 0:
+            return a if (a - b).high <= 0 else b
+        x, y = self.value(a), self.value(b)
+        return Index.variable((x < y).select(x, y), min(a.low, b.low), min(a.high, b.high))
+
+    def maximum(self, a: IndexLike, b: IndexLike) -> Index:
+        return self.minimum(a * -1, b * -1) * -1
+
+    def _aligned(self, operands: Sequence[Operand], lanes: int = 1) -> tuple[Register, ...]:
+        registers = [x for x in operands if isinstance(x, Register)]
+        (dtype,) = {x.dtype for x in registers}
+        lanes = max(lanes, *(x.lanes for x in registers))
+        return tuple(
+            self.spread(x, lanes) if isinstance(x, Register) else self.constant(x, dtype, lanes)
+            for x in operands
+        )
+
+    def _register(self, dtype: DType, lanes: int = 1) -> Register:
+        return Register(self, next(self._numbers), dtype, lanes)
+
+    def _compute(
+        self, result: T, op: str, operands: tuple[Register | Pointer, ...], detail: Any = None
+    ) -> T:
+        # By repr, as 0.0 equals -0.0.
+        key = (op, operands, repr(detail), result.dtype, getattr(result, "lanes", None))
+        known: T = self.known.get(key, result)
+        if known is result:
+            self.known[key] = result
+            self._block.append(ir.Compute(result, op, operands, detail))
+        return known
+
+    # State and control
+
+    def accumulator(self, initial: Register, lanes: int = 1) -> Accumulator:
+        result = Accumulator(self, next(self._numbers), initial.dtype, max(lanes, initial.lanes))
+        result.set(initial)
+        return result
+
+    def read(self, accumulator: Accumulator) -> Register:
+        result = self._register(accumulator.dtype, accumulator.lanes)
+        self._block.append(ir.Read(result, accumulator))
+        return result
+
+    def write(self, accumulator: Accumulator, value: Register) -> None:
+        assert value.dtype == accumulator.dtype
+        self._block.append(ir.Write(accumulator, self.spread(value, accumulator.lanes)))
+
+    def report(self, fault: ir.Fault, value: Operand = 0, size: int = 0) -> None:
+        shown = value if isinstance(value, Register) else self.constant(value, DType.I64)
+        self._block.append(ir.Report(fault, shown, self.constant(size, DType.I64)))
+
+    @contextmanager
+    def phase(self, tasks: int) -> Iterator[Index]:
+        """The block is one task of a parallel phase."""
+        phase = ir.Phase(self._register(DType.I64), tasks, [])
+        self.kernel.phases.append(phase)
+        with self._inside(phase.body):
+            yield Index.variable(phase.task, 0, tasks - 1)
+
+    def loop(self, start: IndexLike, stop: IndexLike) -> Iterator[Index]:
+        """Use in a `for` statement, whose body is written once, or never if it would never run."""
+        start, stop = Index.of(start), Index.of(stop)
+        if stop - start == Index(1):
+            yield start
+        elif (stop - start).high > 0:
+            loop = ir.Loop(self._register(DType.I64), self.value(start), self.value(stop), [])
+            self._block.append(loop)
+            with self._inside(loop.body):
+                yield Index.variable(loop.counter, start.low, stop.high - 1)
+
+    @contextmanager
+    def when(self, condition: Register) -> Iterator[None]:
+        statement = ir.If(condition, [])
+        self._block.append(statement)
+        with self._inside(statement.body):
+            yield
+
+    @contextmanager
+    def _inside(self, block: list[ir.Statement]) -> Iterator[None]:
+        outer, self._block, self.known = self._block, block, self.known.new_child()
+        yield
+        self._block, self.known = outer, self.known.parents

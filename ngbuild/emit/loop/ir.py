@@ -1,0 +1,205 @@
+"""The values and statements of the loop IR. `Builder` makes them, and printers read them.
+
+`Compute` has these ops, which every machine does in an instruction or a few:
+
+    add sub mul div neg abs       numbers; an integer divisor is not 0, and div does not overflow
+    sqrt floor ceil round fma     floats; round goes to even; fma may round once or twice
+    rem shl shr                   integers; a shift's count is below the width
+    and or xor not                integers and bools
+    eq ne lt le select            only ne holds for NaN
+    convert bitcast               as in C; a float must fit the integer that it becomes
+    constant join shuffle         a number in every lane; scalars as a vector; a choice of lanes
+    advance choose                a pointer moved by some elements; one of two pointers
+
+float16 is only a way to store: such a register can be moved, selected and bitcast. The rest of
+the graph's element-wise ops are built from these, in `emit.maths`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
+
+from ngbuild.ir import DType
+
+if TYPE_CHECKING:
+    from ngbuild.emit.loop.builder import Builder
+
+
+def _operator(op: str, reflected: bool = False) -> Callable[[Register, Operand], Register]:
+    def method(self: Register, other: Operand) -> Register:
+        return self.builder.op(op, other, self) if reflected else self.builder.op(op, self, other)
+
+    return method
+
+
+@dataclass(frozen=True, eq=False)
+class Register:
+    """A scalar or vector that is assigned once. Operators add statements; `==` is identity."""
+
+    builder: Builder
+    number: int
+    dtype: DType
+    lanes: int
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", reflected=True)
+    __le__, __ge__ = _operator("le"), _operator("le", reflected=True)
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
+    __lshift__, __rshift__ = _operator("shl"), _operator("shr")
+    eq, ne = _operator("eq"), _operator("ne")
+
+    def __neg__(self) -> Register:
+        return self.builder.op("neg", self)
+
+    def __abs__(self) -> Register:
+        return self.builder.op("abs", self)
+
+    def __invert__(self) -> Register:
+        return self.builder.op("not", self)
+
+    def fma(self, factor: Operand, addend: Operand) -> Register:
+        return self.builder.op("fma", self, factor, addend)
+
+    def select(self, if_true: Operand, if_false: Operand) -> Register:
+        return self.builder.select(self, if_true, if_false)
+
+    def convert(self, dtype: DType) -> Register:
+        return self.builder.cast("convert", self, dtype)
+
+    def bitcast(self, dtype: DType) -> Register:
+        return self.builder.cast("bitcast", self, dtype)
+
+
+Operand = Register | float
+
+
+@dataclass(frozen=True, eq=False)
+class Pointer:
+    """The address of an element. Offsets from it count elements."""
+
+    number: int
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Accumulator:
+    """A register that can be assigned again."""
+
+    builder: Builder
+    number: int
+    dtype: DType
+    lanes: int
+
+    def get(self) -> Register:
+        return self.builder.read(self)
+
+    def set(self, value: Register) -> None:
+        self.builder.write(self, value)
+
+
+class Fault(IntEnum):
+    """What a kernel can report to its caller."""
+
+    INDEX_OUT_OF_RANGE = 1
+    DIVISION_BY_ZERO = 2
+
+
+@dataclass(frozen=True)
+class Compute:
+    result: Register | Pointer
+    op: str
+    operands: tuple[Register | Pointer, ...]
+    detail: Any = None  # a constant's number, or a shuffle's lanes
+
+
+@dataclass(frozen=True)
+class Load:
+    """Read as many consecutive elements as the result has lanes."""
+
+    result: Register
+    pointer: Pointer
+
+
+@dataclass(frozen=True)
+class Store:
+    pointer: Pointer
+    value: Register
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """Ask for a cache line that will be read a while later. Any address is allowed."""
+
+    pointer: Pointer
+
+
+@dataclass(frozen=True)
+class Read:
+    result: Register
+    accumulator: Accumulator
+
+
+@dataclass(frozen=True)
+class Write:
+    accumulator: Accumulator
+    value: Register
+
+
+@dataclass(frozen=True)
+class Report:
+    """Record a fault, and carry on. `value` and `size` are i64 scalars for the message."""
+
+    fault: Fault
+    value: Register
+    size: Register
+
+
+@dataclass(frozen=True)
+class Loop:
+    counter: Register
+    start: Register
+    stop: Register
+    body: list[Statement]
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Register
+    body: list[Statement]
+
+
+Statement = Compute | Load | Store | Prefetch | Read | Write | Report | Loop | If
+
+
+@dataclass(frozen=True)
+class Phase:
+    """`count` independent tasks. All of them finish before the next phase starts."""
+
+    task: Register
+    count: int
+    body: list[Statement]
+
+
+@dataclass
+class Scratch:
+    """Uninitialised memory, cut into buffers at byte offsets."""
+
+    buffers: dict[Pointer, int] = field(default_factory=dict)
+    size: int = 0
+
+
+@dataclass
+class Kernel:
+    """`shared` scratch is common to a launch; each thread has its own `local` scratch."""
+
+    arguments: list[Pointer] = field(default_factory=list)
+    phases: list[Phase] = field(default_factory=list)
+    shared: Scratch = field(default_factory=Scratch)
+    local: Scratch = field(default_factory=Scratch)
+    zeros: dict[Pointer, int] = field(default_factory=dict)  # read-only buffers, by length
