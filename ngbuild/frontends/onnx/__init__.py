@@ -1,0 +1,47 @@
+"""The ONNX frontend.
+
+`files` and `source` read a model into plain records, `interface` settles its inputs and outputs,
+and `importer` builds a graph by calling the converters under `ops`.
+"""
+
+from pathlib import Path
+
+from ngbuild.errors import ModelError
+from ngbuild.frontends.onnx import interface
+from ngbuild.frontends.onnx.files import ModelFiles
+from ngbuild.frontends.onnx.importer import Importer
+from ngbuild.frontends.onnx.refusals import refusals
+from ngbuild.frontends.onnx.source import Source, read_source
+from ngbuild.frontends.options import ImportOptions
+from ngbuild.ir.model import Model
+
+__all__ = ["load"]
+
+
+def load(path: Path, options: ImportOptions) -> Model:
+    """Import an ONNX file. The weights are mapped from its files, not copied."""
+    try:
+        files = ModelFiles(Path(path))
+        return _import(read_source(files), files, options)
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
+
+
+def _import(source: Source, files: ModelFiles, options: ImportOptions) -> Model:
+    body = interface.select(source.graph, options)
+    importer = Importer(source)
+    try:
+        variants = [interface.input_types(body, source.graph, dims) for dims in options.dims]
+        graphs = [importer.graph(body, types) for types in variants]
+    except ModelError as error:
+        # Whatever stopped the import, the user hears of every obstacle at once.
+        problems = [str(error), *refusals(source, body, importer.converted)]
+        raise ModelError("\n".join(filter(None, problems))) from None
+    return Model.assemble(
+        graphs,
+        (port.name for port in body.inputs),
+        body.outputs,
+        [(tensor.name, tensor.array) for tensor in importer.constants.slots],
+        [node.label for node in importer.origins],
+        files.read,
+    )

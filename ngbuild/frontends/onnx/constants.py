@@ -1,0 +1,89 @@
+"""Stored tensors as weights or literals, and the values that must be known at build time."""
+
+from collections.abc import Sequence
+from enum import Flag, auto
+
+from ngbuild.frontends.onnx.limits import require_table
+from ngbuild.frontends.onnx.tensors import Tensor
+from ngbuild.ir import Array, Node, TensorType, Value, build
+from ngbuild.ir.graph import postorder
+from ngbuild.ir.interpreter import Interpreter
+
+_LONGEST_SHAPE = 16
+
+
+class _Depends(Flag):
+    NOTHING = 0
+    ON_SHAPE = auto()
+    ON_WEIGHT = auto()  # other than a short list of integers
+    ON_INPUT = auto()
+
+
+def _is_short(value: Value) -> bool:
+    return value.rank <= 1 and value.type.size <= _LONGEST_SHAPE
+
+
+class Constants:
+    """One table of slots serves all variants. Every node is analysed and evaluated at most once."""
+
+    def __init__(self) -> None:
+        self.slots: list[Tensor] = []
+        self._weights: dict[Tensor, Value] = {}
+        self._scalars: dict[Value, Tensor] = {}
+        self._depends: dict[Node, _Depends] = {}
+        self._results: dict[Node, Sequence[Array]] = {}
+        self._arrays: list[Array] = []
+        self._interpreter = Interpreter(self._arrays, reproducible=True)
+
+    def stored(self, tensor: Tensor) -> Value:
+        """A scalar is a literal, and anything else a weight."""
+        if tensor.array.ndim:
+            return self._weight(tensor)
+        literal = build.constant(tensor.array)
+        self._scalars[literal] = tensor
+        return literal
+
+    def as_weight(self, value: Value) -> Value:
+        """Keep a stored scalar out of the structure, for one that calibration or training sets."""
+        return self._weight(self._scalars[value]) if value in self._scalars else value
+
+    def _weight(self, tensor: Tensor) -> Value:
+        if tensor not in self._weights:
+            weight = build.weight(len(self.slots), TensorType.of(tensor.array))
+            self.slots.append(tensor)
+            self._arrays.append(tensor.array)
+            self._weights[tensor] = weight
+            self._results[weight.node] = [tensor.array]
+            shape_like = _is_short(weight) and weight.dtype.is_integer
+            self._depends[weight.node] = _Depends.NOTHING if shape_like else _Depends.ON_WEIGHT
+        return self._weights[tensor]
+
+    def measurement(self, lengths: Array) -> Value:
+        """A literal that holds the lengths of axes, or something computed from them."""
+        literal = build.constant(lengths)
+        self._depends[literal.node] = _Depends.ON_SHAPE
+        return literal
+
+    def folded(self, value: Value) -> Value:
+        """Turn shape arithmetic into a literal, and return any other value as it is."""
+        arithmetic = self._dependence(value) == _Depends.ON_SHAPE and value.node.operands
+        return self.measurement(self.evaluate(value)) if arithmetic and _is_short(value) else value
+
+    def is_static(self, value: Value) -> bool:
+        return _Depends.ON_INPUT not in self._dependence(value)
+
+    def _dependence(self, value: Value) -> _Depends:
+        for node in postorder([value], stop=self._depends.__contains__):
+            found = _Depends.ON_INPUT if node.op.name == "parameter" else _Depends.NOTHING
+            for operand in node.operands:
+                found |= self._depends[operand.node]
+            self._depends[node] = found
+        return self._depends[value.node]
+
+    def evaluate(self, value: Value) -> Array:
+        """The contents of a static value."""
+        for node in postorder([value], stop=self._results.__contains__):
+            require_table(sum(result.type.size for result in node.results), "a constant")
+            operands = [self._results[x.node][x.index] for x in node.operands]
+            self._results[node] = self._interpreter.evaluate(node, operands)
+        return self._results[value.node][value.index]

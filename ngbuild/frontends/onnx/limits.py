@@ -1,0 +1,21 @@
+"""Bounds that keep a damaged or absurd model from exhausting the machine that builds it."""
+
+from ngbuild.errors import ModelError
+
+MAX_TENSOR_BYTES = 1 << 38
+MAX_RANK = 32  # numpy allows 64 axes, and converters may split each in two
+MAX_TABLE_ELEMENTS = 1 << 25  # of anything that the import itself computes
+MAX_UNROLLED = 1 << 12  # repeats of a piece of graph within one node
+MAX_NESTING = 64  # of function calls and subgraphs
+MAX_CONVERSIONS = 1 << 20  # nodes of one variant, with functions expanded
+
+
+def require_table(elements: int, subject: str) -> None:
+    if elements > MAX_TABLE_ELEMENTS:
+        raise ModelError(f"{subject} has {elements} elements, too many to compute at build time")
+
+
+def unrolled(count: int) -> range:
+    if count > MAX_UNROLLED:
+        raise ModelError(f"it would expand into {count} steps, and the limit is {MAX_UNROLLED}")
+    return range(count)

@@ -1,0 +1,175 @@
+"""Element-wise arithmetic, logic and casts."""
+
+import math
+from functools import partial, reduce
+
+from ngbuild.frontends.onnx.converter import Call, choose, converts, require
+from ngbuild.frontends.onnx.tensors import element_type
+from ngbuild.ir import DType, Value, build
+from ngbuild.ir.build import elementwise
+from ngbuild.ir.graph import apply
+
+_SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Log Neg Not Sigmoid Sign Sin Sinh \
+Sqrt Tan Tanh Add Sub Mul Div And Or Xor"
+_PRIMITIVES = {
+    **{op: op.lower() for op in _SAME_NAME.split()},
+    **{f"Bitwise{op}": op.lower() for op in ("And", "Or", "Xor", "Not")},
+    "Equal": "eq",
+    "Less": "lt",
+    "LessOrEqual": "le",
+}
+
+
+@converts(*_PRIMITIVES)
+def primitive(call: Call, *operands: Value) -> Value:
+    return elementwise(_PRIMITIVES[call.op], *operands)
+
+
+@converts("Greater", "GreaterOrEqual")
+def greater(call: Call, a: Value, b: Value) -> Value:
+    return a > b if call.op == "Greater" else a >= b
+
+
+@converts("Ceil", "Floor", "Round")
+def rounding(call: Call, x: Value) -> Value:
+    return apply(call.op.lower(), x) if x.dtype.is_float else x
+
+
+@converts("Erf")
+def erf(call: Call, x: Value) -> Value:
+    real = x if x.dtype.is_float else build.convert(x, DType.F64)
+    return build.convert(apply("erf", real), x.dtype)
+
+
+@converts("Reciprocal")
+def reciprocal(call: Call, x: Value) -> Value:
+    return 1 / x
+
+
+@converts("Max", "Min", "Sum")
+def variadic(call: Call, first: Value, *rest: Value) -> Value:
+    op = "add" if call.op == "Sum" else call.op.lower()
+    return reduce(partial(elementwise, op), rest, first)
+
+
+@converts("Mean", widen=True)
+def mean(call: Call, first: Value, *rest: Value) -> Value:
+    return sum(rest, first) / (1 + len(rest))
+
+
+@converts("Mod")
+def mod(call: Call, a: Value, b: Value, *, fmod: int = 0) -> Value:
+    remainder = elementwise("rem", a, b)
+    if fmod or not a.dtype.is_signed:
+        return remainder
+    wrong_sign = elementwise("ne", remainder, 0) & ((remainder < 0) ^ (b < 0))
+    result = build.select(wrong_sign, remainder + b, remainder)
+    if a.dtype.is_float:  # a zero has the divisor's sign too
+        zero = build.select(b < 0, build.constant(-0.0, a.dtype), 0)
+        return build.select(elementwise("eq", result, 0), zero, result)
+    return result
+
+
+@converts("Pow")
+def power(call: Call, x: Value, exponent: Value) -> Value:
+    shape = build.common_shape(x.shape, exponent.shape)
+    if exponent.type.size == 1 and call.constants.is_static(exponent):
+        # A round exponent is part of a formula, such as a variance's. Another may be learned.
+        number = call.array(exponent, "exponent").item()
+        if float(number * 2).is_integer():
+            x, exponent = build.broadcast_to(x, shape), build.constant(number, exponent.dtype)
+            if x.dtype.is_integer and exponent.dtype.is_integer and number >= 0:
+                return _integer_power(x, exponent, max(1, number.bit_length()))
+    if x.dtype.is_integer and exponent.dtype.is_integer:
+        return _integer_power(x, exponent, exponent.dtype.bits - exponent.dtype.is_signed)
+    real = x.dtype if x.dtype.is_float else DType.F64
+    if exponent.dtype.is_float and exponent.dtype.bits > real.bits:
+        real = exponent.dtype
+    result = elementwise("pow", build.convert(x, real), build.convert(exponent, real))
+    return build.convert(result, x.dtype)
+
+
+def _integer_power(x: Value, exponent: Value, bits: int) -> Value:
+    """By repeated squaring, which is exact where a float would not be."""
+    result, square = build.constant(1, x.dtype), x
+    for bit in range(bits):
+        result = result * build.select(elementwise("ne", exponent & (1 << bit), 0), square, 1)
+        square = square * square
+    vanishes = (exponent < 0) & elementwise("ne", apply("abs", x), 1)
+    return build.select(vanishes, 0, result)
+
+
+@converts("BitShift")
+def bit_shift(call: Call, x: Value, count: Value, *, direction: str) -> Value:
+    return elementwise(choose("direction", direction, {"LEFT": "shl", "RIGHT": "shr"}), x, count)
+
+
+@converts("IsNaN")
+def is_nan(call: Call, x: Value) -> Value:
+    return apply("ne", x, x)
+
+
+@converts("IsInf")
+def is_inf(call: Call, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    if detect_negative and detect_positive:
+        return elementwise("eq", apply("abs", x), math.inf)
+    if detect_negative or detect_positive:
+        return elementwise("eq", x, math.inf if detect_positive else -math.inf)
+    return build.full(x.shape, False, DType.BOOL)
+
+
+@converts("Where")
+def where(call: Call, condition: Value, a: Value, b: Value) -> Value:
+    return build.select(condition, a, b)
+
+
+@converts("Clip")
+def clip(
+    call: Call, x: Value, min: Value | float | None = None, max: Value | float | None = None
+) -> Value:
+    for op, bound in (("max", min), ("min", max)):
+        if bound is not None:
+            x = elementwise(op, x, build.reshape(bound, ()) if isinstance(bound, Value) else bound)
+    return x
+
+
+# `saturate` and `round_mode` concern only the 8-bit floats.
+@converts("Cast")
+def cast(call: Call, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    return build.convert(x, element_type(to))
+
+
+@converts("CastLike")
+def cast_like(
+    call: Call, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
+) -> Value:
+    return build.convert(x, like.dtype)
+
+
+@converts("BitCast")
+def bit_cast(call: Call, x: Value, *, to: int) -> Value:
+    dtype = element_type(to)
+    require(dtype.bits == x.dtype.bits, f"{x.dtype} and {dtype} differ in width")
+    if DType.BOOL in (x.dtype, dtype):
+        return build.convert(x, dtype)
+    return apply("bitcast", x, dtype=dtype)
+
+
+@converts("Identity")
+def identity(call: Call, x: Value) -> Value:
+    return x
+
+
+@converts("Dropout", note="not in training mode")
+def dropout(
+    call: Call,
+    x: Value,
+    ratio: Value | float = 0.5,
+    training_mode: Value | int = 0,
+    *,
+    seed: int = 0,
+) -> list[Value]:
+    if call.integer(training_mode, "training mode"):
+        keeps_all = ratio is not None and not call.array(ratio, "ratio").any()
+        require(keeps_all, "training mode is not supported: export the model in evaluation mode")
+    return [x, build.full(x.shape, 1, DType.BOOL if call.opset >= 10 else x.dtype)]

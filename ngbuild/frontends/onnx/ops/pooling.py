@@ -1,0 +1,134 @@
+"""Pooling."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ngbuild.frontends.onnx.converter import Call, Ints, converts, require
+from ngbuild.frontends.onnx.limits import unrolled
+from ngbuild.frontends.onnx.ops.reductions import p_norm
+from ngbuild.frontends.onnx.ops.windows import Window
+from ngbuild.ir import DType, Value, build
+from ngbuild.ir.build import elementwise
+from ngbuild.ir.ops.windows import taps
+
+
+def _overhanging(window: Window, x: Value, ceil_mode: int) -> Window:
+    """Pad further for a last, partial window, unless that would start beyond the input."""
+    padding = []
+    axes = zip(x.shape[2:], window.spans, window.strides, window.padding, strict=True)
+    for length, span, stride, (before, after) in axes:
+        room = length + before + after - span
+        extra = -room % stride
+        padding.append((before, after + extra * bool(ceil_mode and room + extra < before + length)))
+    return replace(window, padding=tuple(padding))
+
+
+def _pool(x: Value, combine: str, window: Window) -> Value:
+    return build.reduce_window(
+        x,
+        combine,
+        (1, 1, *window.size),
+        (1, 1, *window.strides),
+        ((0, 0), (0, 0), *window.padding),
+        (1, 1, *window.dilations),
+    )
+
+
+@converts("MaxPool")
+def max_pool(
+    call: Call,
+    x: Value,
+    *,
+    kernel_shape: Ints,
+    ceil_mode: int = 0,
+    storage_order: int = 0,
+    **attributes: Any,
+) -> list[Value]:
+    window = _overhanging(Window.of(x.shape[2:], kernel_shape, **attributes), x, ceil_mode)
+    y = _pool(x, "max", window)
+    return [y, _first_places(x, y, window, storage_order)] if call.wants(1) else [y]
+
+
+def _first_places(x: Value, y: Value, window: Window, column_major: int) -> Value:
+    """The flat index in x of the first element of each window that equals y."""
+    axes = [0, 1, *range(2, x.rank)[:: -1 if column_major else 1]]
+    numbers = build.reshape(build.iota([x.type.size]), [x.shape[axis] for axis in axes])
+    padding = ((0, 0), (0, 0), *window.padding)
+    places, padded = build.pad(build.transpose(numbers, axes), padding, -1), build.pad(x, padding)
+    found = build.full(y.shape, -1, DType.I64)
+    unrolled(math.prod(window.size))
+    for _, ranges in taps(y.shape[2:], window.size, window.strides, window.dilations):
+        box = (0, 0, *(r.start for r in ranges)), y.shape, (1, 1, *window.strides)
+        seen = build.box(padded, *box)
+        hit = elementwise("eq", seen, y) | elementwise("ne", seen, seen)
+        found = build.select(hit & (found < 0), build.box(places, *box), found)
+    return found
+
+
+@converts("AveragePool", widen=True)
+def average_pool(
+    call: Call,
+    x: Value,
+    *,
+    kernel_shape: Ints,
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    **attributes: Any,
+) -> Value:
+    declared = Window.of(x.shape[2:], kernel_shape, **attributes)
+    window = _overhanging(declared, x, ceil_mode)
+    sums = _pool(x, "add", window)
+    counted = declared.padding if count_include_pad else ((0, 0),) * (x.rank - 2)
+    if counted == window.padding:
+        return sums / math.prod(window.size)
+    ones = build.full((1, 1, *x.shape[2:]), 1, x.dtype)
+    rest = tuple(map(tuple, np.subtract(window.padding, counted).tolist()))
+    ones = build.pad(ones, ((0, 0), (0, 0), *counted), 1)
+    return sums / _pool(ones, "add", replace(window, padding=rest))
+
+
+@converts("LpPool", widen=True)
+def lp_pool(
+    call: Call, x: Value, *, kernel_shape: Ints, ceil_mode: int = 0, p: int = 2, **attributes: Any
+) -> Value:
+    window = _overhanging(Window.of(x.shape[2:], kernel_shape, **attributes), x, ceil_mode)
+    return p_norm(x, p, lambda powers: _pool(powers, "add", window))
+
+
+@converts("GlobalAveragePool", widen=True)
+def global_average_pool(call: Call, x: Value) -> Value:
+    return build.mean(x, range(2, x.rank), keepdims=True)
+
+
+@converts("GlobalMaxPool")
+def global_max_pool(call: Call, x: Value) -> Value:
+    return build.reduce(x, "max", range(2, x.rank), keepdims=True)
+
+
+@converts("GlobalLpPool", widen=True)
+def global_lp_pool(call: Call, x: Value, *, p: int = 2) -> Value:
+    return p_norm(x, p, lambda powers: build.reduce(powers, "add", range(2, x.rank), keepdims=True))
+
+
+@converts("MaxUnpool")
+def max_unpool(
+    call: Call,
+    x: Value,
+    indices: Value,
+    output_shape: Value | None = None,
+    *,
+    kernel_shape: Ints,
+    **attributes: Any,
+) -> Value:
+    window = Window.of(x.shape[2:], kernel_shape, **attributes)
+    require(indices.shape == x.shape, "it needs one index per element")
+    axes = zip(x.shape[2:], window.size, window.strides, window.padding, strict=True)
+    shape = [*x.shape[:2], *((n - 1) * step + size - sum(ends) for n, size, step, ends in axes)]
+    if output_shape is not None:
+        shape = call.ints(output_shape, "output shape")
+    return build.reshape(
+        build.scatter(build.full([math.prod(shape)], 0, x.dtype), indices, x), shape
+    )

@@ -1,0 +1,76 @@
+"""Reductions, running totals and sorting."""
+
+import math
+from collections.abc import Callable
+
+from ngbuild.frontends.onnx.converter import Call, StaticInts, converts
+from ngbuild.ir import DType, Shape, Value, build
+from ngbuild.ir.build import elementwise
+from ngbuild.ir.graph import apply
+
+
+def p_norm(x: Value, p: int, total: Callable[[Value], Value]) -> Value:
+    if p == 1:
+        return total(apply("abs", x))
+    if p == 2:
+        return apply("sqrt", total(x * x))
+    return elementwise("pow", total(elementwise("pow", apply("abs", x), p)), 1 / p)
+
+
+def _sum(x: Value, axes: Shape, keepdims: bool) -> Value:
+    return build.reduce(x, "add", axes, keepdims)
+
+
+def _log_sum_exp(x: Value, axes: Shape, keepdims: bool) -> Value:
+    largest = apply("stop_gradient", build.reduce(x, "max", axes, keepdims=True))
+    shift = build.select(apply("abs", largest) < math.inf, largest, 0)
+    total = _sum(apply("exp", x - shift), axes, keepdims)
+    return apply("log", total) + build.reshape(shift, total.shape)
+
+
+_REDUCTIONS: dict[str, Callable[[Value, Shape, bool], Value]] = {
+    "ReduceSum": _sum,
+    "ReduceMean": build.mean,
+    "ReduceProd": lambda x, *how: build.reduce(x, "mul", *how),
+    "ReduceMax": lambda x, *how: build.reduce(x, "max", *how),
+    "ReduceMin": lambda x, *how: build.reduce(x, "min", *how),
+    "ReduceSumSquare": lambda x, *how: _sum(x * x, *how),
+    "ReduceL1": lambda x, *how: _sum(apply("abs", x), *how),
+    "ReduceL2": lambda x, *how: apply("sqrt", _sum(x * x, *how)),
+    "ReduceLogSum": lambda x, *how: apply("log", _sum(x, *how)),
+    "ReduceLogSumExp": _log_sum_exp,
+}
+
+
+@converts(*_REDUCTIONS, widen=True)
+def reduce(
+    call: Call, x: Value, axes: StaticInts = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Value:
+    reduced = call.ints(axes, "axes") or range(0 if noop_with_empty_axes else x.rank)
+    needs_floats = call.op in ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
+    operand = build.convert(x, DType.F64) if needs_floats and not x.dtype.is_float else x
+    result = _REDUCTIONS[call.op](operand, build.normal_axes(reduced, x.rank), bool(keepdims))
+    return build.convert(result, x.dtype)
+
+
+@converts("ArgMax", "ArgMin")
+def arg_reduce(
+    call: Call, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Value:
+    axis = build.normal_axis(axis, x.rank)
+    ordered = build.reverse(x, [axis] if select_last_index else [])
+    place = apply("argreduce", ordered, axis=axis, combine=call.op.removeprefix("Arg").lower())
+    if select_last_index:
+        place = x.shape[axis] - 1 - place
+    return build.reshape(place, (*x.shape[:axis], 1, *x.shape[axis + 1 :])) if keepdims else place
+
+
+@converts("CumSum", "CumProd", widen=True)
+def cumulate(call: Call, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    along = build.normal_axis(call.integer(axis, "axis"), x.rank)
+    combine, neutral = ("add", 0) if call.op == "CumSum" else ("mul", 1)
+    flipped = [along] if reverse else []
+    x = build.reverse(x, flipped)
+    if exclusive:
+        x = build.pad(x, [(1, -1) if i == along else (0, 0) for i in range(x.rank)], neutral)
+    return build.reverse(apply("cumulate", x, axis=along, combine=combine), flipped)

@@ -1,0 +1,95 @@
+"""ONNX's element types and stored tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, numpy_helper
+
+from ngbuild.errors import ModelError
+from ngbuild.frontends.onnx.files import ModelFiles
+from ngbuild.frontends.onnx.limits import require_table
+from ngbuild.ir import Array, DType
+
+DTYPES: dict[int, DType] = {
+    TensorProto.BOOL: DType.BOOL,
+    TensorProto.INT8: DType.I8,
+    TensorProto.INT16: DType.I16,
+    TensorProto.INT32: DType.I32,
+    TensorProto.INT64: DType.I64,
+    TensorProto.UINT8: DType.U8,
+    TensorProto.UINT16: DType.U16,
+    TensorProto.UINT32: DType.U32,
+    TensorProto.UINT64: DType.U64,
+    TensorProto.FLOAT16: DType.F16,
+    TensorProto.FLOAT: DType.F32,
+    TensorProto.DOUBLE: DType.F64,
+}
+
+
+def type_name(code: int) -> str:
+    known = code in TensorProto.DataType.values()
+    return TensorProto.DataType.Name(code).lower() if known else f"type {code}"
+
+
+def element_type(code: int) -> DType:
+    if code not in DTYPES:
+        raise ModelError(f"tensors of {type_name(code)} are not supported")
+    return DTYPES[code]
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """An initializer or a constant. It is read when first needed, so an unused one is harmless."""
+
+    name: str
+    data_type: int
+    read: Callable[[], Array]
+
+    @cached_property
+    def array(self) -> Array:
+        try:
+            return self.read()
+        except ModelError:
+            raise
+        except (IndexError, OverflowError, TypeError, ValueError) as error:
+            raise ModelError(f"the tensor {self.name!r} is damaged: {error}") from None
+
+
+def dense(name: str, proto: TensorProto, files: ModelFiles, raw: memoryview | None) -> Tensor:
+    """`raw` stands in for the message's own `raw_data`."""
+
+    def read() -> Array:
+        dtype, shape = element_type(proto.data_type), tuple(proto.dims)
+        if min(shape, default=0) < 0:
+            raise ValueError(f"{list(shape)} is not a shape")
+        if proto.data_location == TensorProto.EXTERNAL:
+            data = files.external_data(proto, math.prod(shape) * dtype.itemsize)
+        elif raw is not None:
+            data = raw
+        else:
+            data = numpy_helper.to_array(proto).ravel().data
+        if dtype is DType.BOOL:  # kernels count on bools being 0 or 1
+            return np.frombuffer(data, np.uint8).astype(bool).reshape(shape)
+        return np.frombuffer(data, dtype.numpy).reshape(shape)
+
+    return Tensor(name, proto.data_type, read)
+
+
+def sparse(name: str, proto: SparseTensorProto, files: ModelFiles) -> Tensor:
+    def read() -> Array:
+        values = dense(name, proto.values, files, None).array
+        indices = dense(name, proto.indices, files, None).array
+        require_table(math.prod(proto.dims), f"the sparse tensor {name!r}")
+        array = np.zeros(proto.dims, values.dtype)
+        if indices.ndim == 1:
+            array.flat[indices] = values
+        else:
+            array[tuple(indices.T)] = values
+        return array
+
+    return Tensor(name, proto.values.data_type, read)
