@@ -25,6 +25,7 @@ class Builder:
         self.kernel = ir.Kernel()
         # What is known in the current block and those around it. Others may add their own keys.
         self.known: ChainMap[Hashable, Any] = ChainMap()
+        self.constants: dict[Register, float] = {}  # the number in every lane of each
         self._numbers = count()
         self._block: list[ir.Statement] = []
 
@@ -94,7 +95,9 @@ class Builder:
 
     def constant(self, number: float, dtype: DType, lanes: int = 1) -> Register:
         exact = float(number) if dtype.is_float else int(number)
-        return self._compute(self._register(dtype, lanes), "constant", (), exact)
+        result = self._compute(self._register(dtype, lanes), "constant", (), exact)
+        self.constants[result] = exact
+        return result
 
     def op(self, op: str, *operands: Operand) -> Register:
         aligned = self._aligned(operands)
@@ -116,6 +119,8 @@ class Builder:
 
     def shuffle(self, lanes: Sequence[int], *sources: Register) -> Register:
         """Pick lanes from one register, or from two of one width laid end to end."""
+        if len(sources) == 1 and sources[0] in self.constants:
+            return self.constant(self.constants[sources[0]], sources[0].dtype, len(lanes))
         result = self._register(sources[0].dtype, len(lanes))
         return self._compute(result, "shuffle", sources, tuple(lanes))
 
