@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from ngbuild.ir.types import TensorType
@@ -29,11 +29,15 @@ def weight_offsets(types: Iterable[TensorType]) -> list[int]:
 
 @dataclass(frozen=True)
 class Address:
-    """`offset` bytes past a base. In the arguments of a loop, `stride` more at each turn."""
+    """`offset` bytes past a base.
+
+    In the arguments of a loop it moves: by `stride` at each turn, and by `swing` on odd turns.
+    """
 
     base: int
     offset: int = 0
     stride: int = 0
+    swing: int = 0
 
 
 @dataclass(frozen=True)
@@ -69,24 +73,52 @@ Step = Launch | Copy | Loop
 
 
 @dataclass(frozen=True)
+class Extent:
+    """What the caller must provide for one input or output, in bytes."""
+
+    size: int
+    alignment: int
+
+
+@dataclass(frozen=True)
 class Routine:
-    """The steps of one variant, and the size of the arena that they need."""
+    """The steps of one variant, and the memory that they need."""
 
     steps: tuple[Step, ...]
     arena_size: int
+    inputs: tuple[Extent, ...]
+    outputs: tuple[Extent, ...]
+
+
+@dataclass(frozen=True)
+class Work:
+    """What one launch of a kernel does, for profiles."""
+
+    op: str  # the one that costs most
+    signature: str
+    flops: int
+    bytes: int
 
 
 @dataclass(frozen=True)
 class Plan:
     variants: tuple[Routine, ...]
+    kernels: Mapping[str, Work]  # by digest
+    weights_size: int
 
     def dump(self) -> bytes:
-        return json.dumps(asdict(self), separators=(",", ":")).encode()
+        return json.dumps(self, default=vars, separators=(",", ":")).encode()
 
     @staticmethod
     def load(data: bytes) -> Plan:
-        variants = json.loads(data)["variants"]
-        return Plan(tuple(Routine(_steps(v["steps"]), v["arena_size"]) for v in variants))
+        document = json.loads(data)
+        kernels = {digest: Work(**work) for digest, work in document["kernels"].items()}
+        return Plan(tuple(map(_routine, document["variants"])), kernels, document["weights_size"])
+
+
+def _routine(document: dict[str, Any]) -> Routine:
+    inputs, outputs = (tuple(Extent(**x) for x in document[side]) for side in ("inputs", "outputs"))
+    return Routine(_steps(document["steps"]), document["arena_size"], inputs, outputs)
 
 
 def _steps(documents: list[dict[str, Any]]) -> tuple[Step, ...]:

@@ -1,0 +1,60 @@
+"""Count a kernel's arithmetic and memory traffic, from which profiles derive rates."""
+
+import math
+
+from ngbuild.ir.graph import Graph, Node, Value
+from ngbuild.ir.interpreter import decomposition
+from ngbuild.ir.op import Kind
+from ngbuild.ir.plan import Work
+
+
+def work(body: Graph) -> Work:
+    """A multiply-add counts as two operations, and any element-wise op as one."""
+    flops = {node: _flops(node) for node in body.nodes}
+    main = max(flops, key=lambda node: (_rank(node), flops[node]), default=None)
+    moved = sum(_bytes_read(x, body) for x in body.parameters)
+    moved += sum(type.nbytes for type in body.output_types)
+    if main is None:
+        return Work("copy", " ".join(map(str, body.output_types)), 0, moved)
+    op = "elementwise" if main.op.kind is Kind.ELEMENTWISE else main.op.name
+    operands = " ".join(str(x.type) for x in main.operands[:2])
+    return Work(op, f"{operands} -> {main.results[0].type}".lstrip(), sum(flops.values()), moved)
+
+
+def _rank(node: Node) -> int:
+    """How much a node says about the kernel that it is in."""
+    minor = {Kind.SOURCE: 0, Kind.VIEW: 1, Kind.ELEMENTWISE: 2, Kind.MOVEMENT: 3}
+    return 0 if node.op.name == "reshape" else minor.get(node.op.kind, 4)
+
+
+def _flops(node: Node) -> int:
+    if node.op.name == "winograd_conv":  # only its products, as the transforms are sparse
+        (batch, height, width, columns), tile = node.result.shape, int(node["tile"])
+        tiles = batch * -(-height // tile) * -(-width // tile)
+        return 2 * tiles * math.prod(node.operands[1].shape[1:3]) * columns
+    if node.op.decompose:
+        return sum(map(_flops, decomposition(node).nodes))
+    match node.op.kind:
+        case Kind.CONTROL:
+            return int(node.attrs.get("length", 1)) * sum(map(_flops, node["body"].nodes))
+        case Kind.CONTRACTION:
+            a, b = node.operands[:2]
+            depth = math.prod(b.shape[:-1]) if node.op.name == "conv" else a.shape[-1]
+            return 2 * depth * node.results[0].type.size
+        case Kind.REDUCTION if "window" in node.attrs:
+            return math.prod(map(int, node["window"])) * node.results[0].type.size
+        case Kind.REDUCTION:
+            return node.operands[0].type.size
+        case Kind.ELEMENTWISE:
+            return node.result.type.size
+    return 0
+
+
+def _bytes_read(parameter: Value, body: Graph) -> int:
+    """A lookup reads only the rows that it returns."""
+    picked = 0
+    for user in body.users[parameter]:
+        if not user or user.op.name not in ("gather", "slice") or user.operands[0] is not parameter:
+            return parameter.type.nbytes
+        picked += user.result.type.nbytes
+    return min(picked, parameter.type.nbytes)
