@@ -1,0 +1,50 @@
+"""Link kernels, a plan and the driver into a shared library. Equal inputs give equal bytes."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ngbuild.emit.cpu.tables import plan_source
+from ngbuild.emit.cpu.target import CpuTarget
+from ngbuild.emit.cpu.toolchain import run_compiler, toolchain_identity
+from ngbuild.ir.plan import Plan
+
+__all__ = ["ENTRY_PREFIX", "NATIVE", "link", "support_object", "toolchain_identity"]
+
+NATIVE = Path(__file__).with_name("native")
+ENTRY_PREFIX = "ngb_library_1_"
+
+# No -march: this code must run on any CPU, to say that the kernels cannot.
+_COMPILE = ("-std=c11", "-fPIC", "-fvisibility=hidden", "-g0", "-pipe", f"-I{NATIVE}")
+# `defs` makes a stray call into libm fail here, and not later in a program that lacks it.
+_LINK = ("-shared", "-pthread", "-Wl,-z,defs,-z,now,-z,noexecstack,--build-id=none")
+
+
+def support_object(target: CpuTarget) -> bytes:
+    """Compile the driver and the thread pool, which all models share."""
+    source = {"support.c": (NATIVE / "support.c").read_bytes()}
+    return _build(target, source, "-O2", "-c")
+
+
+def link(plan: Plan, objects: Mapping[str, bytes], support: bytes, target: CpuTarget) -> bytes:
+    """`objects` holds each kernel of the plan, by its digest."""
+    files = {f"{digest[:16]}.o": objects[digest] for digest in plan.kernels}
+    files["support.o"] = support
+    identity = hashlib.sha256(plan.dump())
+    for content in files.values():
+        identity.update(content)
+    entry = ENTRY_PREFIX + identity.hexdigest()[:16]
+    files["plan.c"] = plan_source(plan, target.features, entry).encode()
+    return _build(target, files, "-O1", *_LINK)
+
+
+def _build(target: CpuTarget, files: Mapping[str, bytes], *options: str) -> bytes:
+    """The compiler works in a fresh folder and sees only relative names, so it records no path."""
+    with TemporaryDirectory(prefix="ngbuild-") as name:
+        folder = Path(name)
+        for file, content in files.items():
+            (folder / file).write_bytes(content)
+        (folder / "inputs").write_text("\n".join(files))  # may be too many for a command line
+        run_compiler(target, [*_COMPILE, *options, "@inputs", "-o", "output"], folder)
+        return (folder / "output").read_bytes()

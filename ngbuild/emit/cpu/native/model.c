@@ -1,0 +1,120 @@
+#include "model.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "machine.h"
+#include "pool.h"
+
+enum { PAGE = 4096, HUGE_PAGE = 2 << 20 };
+
+static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+static void raise_to(size_t *size, int64_t needed) {
+    if (*size < (size_t)needed) *size = round_up(needed, PAGE);
+}
+
+static ngb_workspace *new_workspace(const ngb_model *model) {
+    size_t header = round_up(sizeof(ngb_workspace) + model->threads * sizeof(ngb_frame), PAGE);
+    size_t size =
+        header + model->arena_size + model->shared_size + model->threads * model->local_size;
+    /* Huge pages spare the TLB and spread evenly over the cache's sets. Linux aligns a mapping
+     * for them if its size is a multiple of theirs. */
+    bool huge = size >= HUGE_PAGE / 4;
+    if (huge) size = round_up(size, HUGE_PAGE);
+    char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) return NULL;
+    if (huge) madvise(memory, size, MADV_HUGEPAGE);
+
+    ngb_workspace *workspace = (ngb_workspace *)memory;
+    workspace->size = size;
+    workspace->arena = memory + header;
+    char *shared = workspace->arena + model->arena_size, *locals = shared + model->shared_size;
+    for (int thread = 0; thread < model->threads; thread++) {
+        workspace->frames[thread].shared = shared;
+        workspace->frames[thread].local = locals + thread * model->local_size;
+    }
+    return workspace;
+}
+
+ngb_workspace *ngb_take_workspace(ngb_model *model) {
+    for (int i = 0; i < NGB_SPARE_WORKSPACES; i++) {
+        if (!atomic_load_explicit(&model->spare[i], memory_order_relaxed)) continue;
+        ngb_workspace *workspace = atomic_exchange(&model->spare[i], NULL);
+        if (workspace) return workspace;
+    }
+    return new_workspace(model);
+}
+
+void ngb_return_workspace(ngb_model *model, ngb_workspace *workspace) {
+    for (int i = 0; i < NGB_SPARE_WORKSPACES; i++) {
+        ngb_workspace *empty = NULL;
+        if (atomic_compare_exchange_strong(&model->spare[i], &empty, workspace)) return;
+    }
+    munmap(workspace, workspace->size);
+}
+
+static ngb_status map_weights(const char *path, int64_t size, void **weights) {
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0) return NGB_ERROR_WEIGHTS;
+    struct stat facts;
+    ngb_status status = NGB_OK;
+    if (fstat(file, &facts) || !S_ISREG(facts.st_mode) || facts.st_size != size) {
+        status = NGB_ERROR_WEIGHTS; /* reading past the end of a mapped file raises a signal */
+    } else if (size) {
+        *weights = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
+        if (*weights == MAP_FAILED) status = NGB_ERROR_MEMORY;
+    }
+    close(file);
+    return status;
+}
+
+/* More threads than CPUs could only take turns. A quota may be exceeded in bursts, on request. */
+static int choose_threads(int requested) {
+    int threads = requested ? requested : ngb_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup");
+    int allowed = ngb_allowed_cpus();
+    if (threads > allowed) threads = allowed;
+    return threads < NGB_MAX_THREADS ? threads : NGB_MAX_THREADS;
+}
+
+ngb_status ngb_create(const ngb_program *program, const char *weights_path, int threads,
+                      ngb_model **result) {
+    if (result) *result = NULL;
+    if (!result || !weights_path || threads < 0) return NGB_ERROR_ARGUMENT;
+    for (const char *const *feature = program->features; *feature; feature++)
+        if (!ngb_has_feature(*feature)) return NGB_ERROR_CPU;
+    ngb_model *model = calloc(1, sizeof *model);
+    if (!model) return NGB_ERROR_MEMORY;
+    ngb_status status = map_weights(weights_path, program->weights_size, &model->weights);
+    if (status) {
+        free(model);
+        return status;
+    }
+    model->program = program;
+    model->threads = choose_threads(threads);
+    for (int variant = 0; variant < program->variant_count; variant++)
+        raise_to(&model->arena_size, program->variants[variant].arena_size);
+    for (const ngb_kernel *const *kernel = program->kernels; *kernel; kernel++) {
+        raise_to(&model->shared_size, (*kernel)->shared_size);
+        raise_to(&model->local_size, (*kernel)->local_size);
+    }
+    ngb_pool_1.add_user();
+    *result = model;
+    return NGB_OK;
+}
+
+void ngb_destroy(ngb_model *model) {
+    if (!model) return;
+    ngb_pool_1.remove_user();
+    for (int i = 0; i < NGB_SPARE_WORKSPACES; i++) {
+        ngb_workspace *workspace = model->spare[i];
+        if (workspace) munmap(workspace, workspace->size);
+    }
+    if (model->weights) munmap(model->weights, model->program->weights_size);
+    free(model);
+}
+
+int ngb_threads(const ngb_model *model) { return model ? model->threads : 0; }

@@ -1,0 +1,6 @@
+/* Everything that a model's library holds besides its kernels and its plan, as one object. */
+#define _GNU_SOURCE
+#include "driver.c"
+#include "machine.c"
+#include "model.c"
+#include "pool.c"

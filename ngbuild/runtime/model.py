@@ -1,0 +1,146 @@
+"""What every loaded model does alike: describe itself, check inputs and pick a variant."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ngbuild.errors import ArtifactError, InputError
+from ngbuild.runtime.arrays import Array, as_array, conform
+from ngbuild.runtime.manifest import Manifest, Tensor
+
+if TYPE_CHECKING:
+    from ngbuild.runtime.profile import Profile
+
+
+class TensorSpec(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Signature(NamedTuple):
+    """The inputs and outputs of one variant, in graph order."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+
+
+class Model(ABC):
+    """A loaded artifact. Any number of threads may call it at once, also after a fork.
+
+    `inputs` and `outputs` are those of the first of its `variants`.
+    """
+
+    threads = 1  # the most that one call uses
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.target = manifest.target
+        self.variants = tuple(
+            Signature(_specs(variant.inputs), _specs(variant.outputs))
+            for variant in manifest.variants
+        )
+        self.inputs, self.outputs = self.variants[0]
+        self._input_names = [spec.name for spec in self.inputs]
+        self._output_names = [spec.name for spec in self.outputs]
+        self._by_types = {
+            tuple((spec.shape, spec.dtype) for spec in variant.inputs): number
+            for number, variant in enumerate(self.variants)
+        }
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{x.name}: {x.dtype}{list(x.shape)}" for x in side)
+            for side in self.variants[0]
+        )
+        return f"<ngbuild model for {self.target}: ({inputs}) -> ({outputs})>"
+
+    def __call__(self, *inputs: ArrayLike) -> tuple[Array, ...]:
+        """Take the inputs in graph order, and return all outputs. They belong to the caller."""
+        return tuple(self._execute(*self._accept(inputs)))
+
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """Take the inputs by name, and return the outputs by name, in graph order."""
+        outputs = self._execute(*self._accept(self._in_order(inputs)))
+        return dict(zip(self._output_names, outputs))  # noqa: B905 (a keyword costs 0.2 us)
+
+    def profile(self, inputs: Mapping[str, ArrayLike], runs: int = 10) -> Profile:
+        """Warm up, then time every kernel over `runs` inferences. Other calls pay nothing."""
+        if runs < 1:
+            raise InputError(f"a profile needs at least one run, not {runs}")
+        return self._profile(*self._accept(self._in_order(inputs)), runs)
+
+    @abstractmethod
+    def _execute(self, variant: int, inputs: Sequence[Array]) -> list[Array]:
+        """`inputs` are contiguous, aligned, and of the variant's types."""
+
+    def _profile(self, variant: int, inputs: Sequence[Array], runs: int) -> Profile:
+        raise ArtifactError(f"the target {self.target} has no kernels to profile")
+
+    def _in_order(self, inputs: Mapping[str, ArrayLike]) -> list[ArrayLike]:
+        names = self._input_names
+        try:
+            if len(inputs) == len(names):
+                return list(map(inputs.__getitem__, names))
+        except (AttributeError, LookupError, TypeError):
+            pass
+        if not isinstance(inputs, Mapping):
+            problems = [f"run takes a mapping from names to arrays, not a {type(inputs).__name__}"]
+        else:
+            problems = [f"input {name!r} is missing" for name in names if name not in inputs]
+            problems += [f"input {name!r} is unknown" for name in inputs if name not in names]
+        raise InputError(f"{'; '.join(problems)}: {self._takes()}")
+
+    def _accept(self, given: Sequence[Any]) -> tuple[int, Sequence[Array]]:
+        """Return the variant that fits, and its arrays. Most calls need no conversion."""
+        types = []
+        for array in given:
+            if type(array) is not np.ndarray or not array.flags.carray:
+                return self._convert(given)
+            types.append((array.shape, array.dtype))
+        variant = self._by_types.get(tuple(types))
+        return self._convert(given) if variant is None else (variant, given)
+
+    def _convert(self, given: Sequence[ArrayLike]) -> tuple[int, list[Array]]:
+        names = self._input_names
+        if len(given) != len(names):
+            missing = "".join(f"; input {name!r} is missing" for name in names[len(given) :])
+            raise InputError(f"got {len(given)} inputs, not {len(names)}{missing}: {self._takes()}")
+        arrays = list(map(as_array, names, given))
+        for number, variant in enumerate(self.variants):
+            pairs = list(zip(variant.inputs, arrays, strict=True))
+            if all(spec.shape == array.shape for spec, array in pairs):
+                return number, [conform(spec.name, array, spec.dtype) for spec, array in pairs]
+        raise InputError(self._explain_shapes(arrays))
+
+    def _explain_shapes(self, arrays: Sequence[Array]) -> str:
+        wrong = []
+        for position, (name, array) in enumerate(zip(self._input_names, arrays, strict=True)):
+            built = dict.fromkeys(variant.inputs[position].shape for variant in self.variants)
+            if array.shape not in built:
+                wanted = " or ".join(map(str, built))
+                wrong.append(f"input {name!r} has shape {array.shape}, but was built for {wanted}")
+        if wrong:
+            return "; ".join(wrong)
+        given = self._name_shapes(arrays)
+        variants = " or ".join(self._name_shapes(variant.inputs) for variant in self.variants)
+        return f"no variant takes the shapes {given} together: the model was built for {variants}"
+
+    def _name_shapes(self, tensors: Sequence[Array | TensorSpec]) -> str:
+        return str(dict(zip(self._input_names, (tensor.shape for tensor in tensors), strict=True)))
+
+    def _takes(self) -> str:
+        return f"the model takes {', '.join(map(repr, self._input_names)) or 'no inputs'}"
+
+
+def _specs(tensors: Sequence[Tensor]) -> tuple[TensorSpec, ...]:
+    return tuple(TensorSpec(x.name, x.shape, np.dtype(x.dtype)) for x in tensors)

@@ -1,0 +1,120 @@
+"""Run a CPU artifact: one native call per inference."""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+import sys
+from collections.abc import Sequence
+from ctypes import byref
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ngbuild.errors import ArtifactError, DivisionByZeroError, IndexOutOfRangeError
+from ngbuild.runtime.arrays import Array
+from ngbuild.runtime.files import map_file, mismatch, read_checked
+from ngbuild.runtime.library import Fault, Library, Status, Trace
+from ngbuild.runtime.manifest import Manifest
+from ngbuild.runtime.model import Model
+
+if TYPE_CHECKING:
+    from ngbuild.runtime.profile import Counter, Profile
+
+# Asking an array for its address takes a microsecond. So the driver is given the objects, and
+# reads the pointer where numpy's ABI keeps it (PyArray_DATA): just after the object's header.
+_DATA_OFFSET = object.__basicsize__
+
+
+class NativeModel(Model):
+    def __init__(self, folder: Path, manifest: Manifest, threads: int | None) -> None:
+        super().__init__(manifest)
+        self._nodes = manifest.nodes
+        self._pack = struct.Struct(f"{len(self.inputs) + len(self.outputs)}P").pack
+        self._library = _open_library(folder, manifest)
+        interface = self._library.interface
+        sizes = [[[spec.nbytes for spec in side] for side in variant] for variant in self.variants]
+        if sizes != json.loads(interface.signature):
+            raise mismatch(folder, manifest.files["library"])
+        status = self._library.create(folder / manifest.files["weights"].name, threads)
+        if status is Status.CPU:
+            lacking = [
+                x
+                for x in manifest.features
+                if not interface.has_feature(x.encode(errors="replace"))
+            ]
+            raise ArtifactError(
+                f"{folder} was built for {manifest.target}, and this CPU lacks "
+                f"{', '.join(lacking) or 'a feature'}: build it here, or for an older target"
+            )
+        if status is Status.MEMORY:
+            raise MemoryError(f"there is no memory to load {folder}")
+        if status is not Status.OK:
+            map_file(folder, manifest.files["weights"])  # to say what is wrong with it
+            raise mismatch(folder, manifest.files["weights"])
+        self.threads = interface.threads(self._library.model)
+
+    def _execute(self, variant: int, inputs: Sequence[Array], trace: Any = None) -> list[Array]:
+        outputs = []
+        for _, shape, dtype in self.variants[variant].outputs:
+            outputs.append(np.empty(shape, dtype))
+        boxes = self._pack(*map(id, inputs), *map(id, outputs))
+        library, fault = self._library, Fault()
+        status = library.run_boxed(library.model, variant, boxes, _DATA_OFFSET, byref(fault), trace)
+        if status:
+            raise self._error(status, fault)
+        return outputs
+
+    def _profile(self, variant: int, inputs: Sequence[Array], runs: int) -> Profile:
+        from ngbuild.runtime.profile import EVENT, summarise
+
+        counted = Trace()
+        self._execute(variant, inputs, byref(counted))
+        events = np.zeros((runs, counted.count), EVENT)
+        for row in events:
+            self._execute(variant, inputs, byref(Trace(row.ctypes.data, len(row))))
+        return summarise(events, self._counter)
+
+    @cached_property
+    def _plan(self) -> Any:
+        return json.loads(self._library.interface.steps)
+
+    def _source_nodes(self, step: int) -> tuple[str, ...]:
+        origins = self._plan["steps"][step].get("origins", ())
+        return tuple(self._nodes[origin] for origin in origins if origin < len(self._nodes))
+
+    def _counter(self, step: int) -> Counter:
+        """Describe one call of a step."""
+        from ngbuild.runtime.profile import Counter
+
+        entry = self._plan["steps"][step]
+        if "copy" in entry:
+            return Counter("copy", "copy", f"{entry['copy']} bytes", (), 0, 2 * entry["copy"])
+        kernel = self._plan["kernels"][entry["kernel"]]
+        facts = kernel["digest"], kernel["op"], kernel["signature"]
+        return Counter(*facts, self._source_nodes(step), kernel["flops"], kernel["bytes"])
+
+    def _error(self, status: int, fault: Fault) -> Exception:
+        if status == Status.MEMORY:
+            return MemoryError("there is no memory for the model's intermediate results")
+        nodes = self._source_nodes(fault.step)
+        listed = ", ".join(map(repr, nodes[:4])) + (" or others" if len(nodes) > 4 else "")
+        where = f", in {'one of the nodes' if len(nodes) > 1 else 'node'} {listed}" if nodes else ""
+        if status == Status.DIVISION:
+            return DivisionByZeroError(f"integer division by zero{where}")
+        return IndexOutOfRangeError(
+            f"index {fault.value} is out of range for an axis of length {fault.size}{where}"
+        )
+
+
+def _open_library(folder: Path, manifest: Manifest) -> Library:
+    built_for = manifest.triple.partition("-")[0]
+    if sys.platform != "linux" or os.uname().machine != built_for:
+        here = os.uname().machine if sys.platform == "linux" else sys.platform
+        raise ArtifactError(f"{folder} was built for Linux on {built_for}, and this is {here}")
+    file = manifest.files["library"]
+    read_checked(folder, file)  # dlopen answers a damaged file with a signal
+    return Library(folder / file.name)

@@ -1,0 +1,121 @@
+"""Where the time of an inference goes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+
+import numpy as np
+
+from ngbuild.runtime.arrays import Array
+
+EVENT = np.dtype([(field, np.int64) for field in ("step", "phase", "tasks", "start", "end")])
+
+
+@dataclass(frozen=True)
+class Counter:
+    """The totals, over one inference, of a step or a group of steps."""
+
+    kernel: str  # the start of its digest
+    op: str  # the one that costs most
+    signature: str
+    nodes: tuple[str, ...]  # the source model's
+    flops: int
+    bytes: int  # of operands and results, each counted once a call
+    calls: int = 1
+    seconds: float = 0.0
+    phase_seconds: tuple[float, ...] = ()
+    phase_tasks: tuple[int, ...] = ()  # how many pieces threads can share
+
+    @property
+    def gflops_per_second(self) -> float:
+        return self.flops / self.seconds / 1e9 if self.seconds else 0.0
+
+    @property
+    def gigabytes_per_second(self) -> float:
+        return self.bytes / self.seconds / 1e9 if self.seconds else 0.0
+
+
+@dataclass(frozen=True)
+class Span:
+    """One phase of one call, in seconds from the start of the inference."""
+
+    step: Counter
+    phase: int
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    """`steps` are in the order of execution, with median times. `timeline` is the median run."""
+
+    steps: tuple[Counter, ...]
+    timeline: tuple[Span, ...]
+
+    @property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+    def by_kernel(self) -> list[Counter]:
+        """One counter per distinct kernel, slowest first."""
+        return self._grouped(lambda step: (step.kernel, step.signature))
+
+    def by_op(self) -> list[Counter]:
+        """One counter per type of op, slowest first."""
+        return [
+            replace(total, kernel="", signature="", phase_seconds=(), phase_tasks=())
+            for total in self._grouped(lambda step: step.op)
+        ]
+
+    def _grouped(self, key: Callable[[Counter], Hashable]) -> list[Counter]:
+        groups = defaultdict(list)
+        for step in self.steps:
+            groups[key(step)].append(step)
+        return sorted(map(_total, groups.values()), key=lambda total: -total.seconds)
+
+
+def _total(steps: Sequence[Counter]) -> Counter:
+    phases = zip_longest(*(step.phase_seconds for step in steps), fillvalue=0.0)
+    return replace(
+        steps[0],
+        nodes=tuple(dict.fromkeys(node for step in steps for node in step.nodes)),
+        flops=sum(step.flops for step in steps),
+        bytes=sum(step.bytes for step in steps),
+        calls=sum(step.calls for step in steps),
+        seconds=sum(step.seconds for step in steps),
+        phase_seconds=tuple(map(sum, phases)),
+    )
+
+
+def summarise(events: Array, describe: Callable[[int], Counter]) -> Profile:
+    """`events` has a row per run. All runs take the same steps, so the columns line up."""
+    if not events.size:
+        return Profile((), ())
+    seconds = (events["end"] - events["start"]) / 1e9
+    typical = events[np.argsort(seconds.sum(axis=1))[len(events) // 2]].tolist()
+    columns: dict[int, dict[tuple[int, int], list[int]]] = defaultdict(lambda: defaultdict(list))
+    for column, (step, phase, tasks, _, _) in enumerate(typical):
+        columns[step][phase, tasks].append(column)
+
+    steps = {}
+    for step, phases in columns.items():
+        times = np.array([seconds[:, calls].sum(axis=1) for calls in phases.values()])
+        once, calls = describe(step), len(next(iter(phases.values())))
+        steps[step] = replace(
+            once,
+            flops=once.flops * calls,
+            bytes=once.bytes * calls,
+            calls=calls,
+            seconds=float(np.median(times.sum(axis=0))),
+            phase_seconds=tuple(np.median(times, axis=1).tolist()),
+            phase_tasks=tuple(tasks for _, tasks in phases),
+        )
+    zero = int(typical[0][3])
+    timeline = (
+        Span(steps[step], phase, (start - zero) / 1e9, (end - zero) / 1e9)
+        for step, phase, _, start, end in typical
+    )
+    return Profile(tuple(steps.values()), tuple(timeline))
