@@ -97,21 +97,21 @@ def fit_expm1(terms, dtype):
     return fit(ratio, lambda r: 1 / ratio(r), -0.3468, 0.3468, terms, dtype, [1])
 
 
-def fit_erf(terms, dtype, power, limit):
+def fit_erf_root(terms):
     def root(x):
-        return mp.root(mp.erfc(x), power)
+        return mp.root(mp.erfc(x), 8)
 
     def weight(x):
-        return x * power * root(x) ** (power - 1) / mp.erf(x)
+        return x * root(x) ** 7 / mp.erf(x)
 
-    return fit(lambda x: (1 - root(x)) / x, weight, 0, limit, terms, dtype)
+    return fit(lambda x: 8 * (1 - root(x)) / x - 1, weight, 0, 3.93, terms, "F32")
 
 
-def fit_normal_tail(terms, power, limit):
+def fit_gelu_root(terms):
     def root(x):
-        return mp.root(mp.ncdf(-x), power)
+        return mp.root(2 * mp.ncdf(-x), 4)
 
-    return fit(root, lambda x: power * root(x) ** (power - 1), 0, limit, terms, "F32")
+    return fit(lambda x: 2 * (1 - root(x)) / x, lambda x: x * root(x) ** 3, 0, 5.7, terms, "F32")
 
 
 def fit_odd(function, limit, terms, dtype, leading):
@@ -123,13 +123,32 @@ def fit_odd(function, limit, terms, dtype, leading):
     return fit(ratio, lambda z: 1 / ratio(z), 0, limit**2, terms, dtype, leading)
 
 
+def fit_scaled_erfc(terms):
+    def x(t):
+        return 1 / (t + 0.25) - 2
+
+    def scaled(t):
+        return mp.erfc(x(t)) * mp.exp(x(t) ** 2)
+
+    return fit(scaled, lambda t: mp.exp(-(x(t) ** 2)), -1 / 8, 1 / 12, terms, "F64")
+
+
+def fit_log(terms, dtype, skipped):
+    """Fit what follows the first terms of 2 atanh(s) = 2s + 2s^3 / 3 + 2s^5 / 5 + ..."""
+
+    def rest(z):
+        return sum(2 * z**k / (2 * (k + skipped) + 1) for k in range(40))
+
+    return fit(rest, lambda z: z**skipped / 2, 0, 0.1716**2, terms, dtype)
+
+
 def main():
     print('"""Written by tools/fit_polynomials.py. Polynomials start at the constant term."""')
     print("\nfrom ngbuild.ir import DType")
     show(
         "LN2",
-        "A sum whose first term, times any exponent, is exact.",
-        {"F32": pieces(mp.ln2, 15, 24), "F64": pieces(mp.ln2, 40, 53)},
+        "A sum. The first term times any exponent is exact; the second is positive, to keep -0.0.",
+        {"F32": pieces(mp.ln2, 15, 24), "F64": pieces(mp.ln2, 42, 53)},
     )
     show_fits(
         "EXPM1",
@@ -142,16 +161,47 @@ def main():
         "exp(r) for |r| <= ln(2) / 2.",
         F32=fit(mp.exp, lambda r: mp.exp(-r), -0.3468, 0.3468, 6, "F32", [1]),
     )
+    show_fits("ERF_ROOT", "8 (1 - erfc(x)^(1/8)) / x - 1 for 0 <= x <= 3.93.", F32=fit_erf_root(8))
     show_fits(
-        "ERF_ROOT",
-        "(1 - erfc(x)^(1/8)) / x for 0 <= x <= 3.93.",
-        F32=fit_erf(8, "F32", 8, 3.93),
+        "GELU_ROOT", "2 (1 - erfc(x / sqrt(2))^(1/4)) / x for 0 <= x <= 5.7.", F32=fit_gelu_root(8)
+    )
+    show_fits("ERF", "erf(x) / x in x^2, for |x| <= 1.", F64=fit_odd(mp.erf, 1, 12, "F64", []))
+    show_fits(
+        "SCALED_ERFC",
+        "erfc(x) exp(x^2) in 1 / (x + 2) - 1/4, for 1 <= x <= 6.",
+        F64=fit_scaled_erfc(12),
     )
     show_fits(
-        "NORMAL_TAIL_ROOT",
-        "(erfc(x / sqrt(2)) / 2)^(1/4) for 0 <= x <= 5.5.",
-        F32=fit_normal_tail(9, 4, 5.5),
+        "LOG",
+        "(2 atanh(s) - 2s) / s^3 in s^2, for |s| <= 0.1716.",
+        F32=fit_log(3, "F32", 1),
+        F64=fit_log(7, "F64", 1),
     )
+    show_fits("LOG_TAIL", "(2 atanh(s) - 2s - 2s^3 / 3) / s^5 in s^2.", F64=fit_log(8, "F64", 2))
+    show("TWO_THIRDS", "To 106 bits.", pieces(mp.mpf(2) / 3, 53, 53))
+    quarter = mp.pi / 4 * 1.0001
+    show_fits(
+        "SIN", "sin(r) / r in r^2, for |r| <= pi / 4.", F64=fit_odd(mp.sin, quarter, 7, "F64", [1])
+    )
+    show_fits(
+        "COS",
+        "cos(r) in r^2, for |r| <= pi / 4.",
+        F64=fit(lambda z: mp.cos(mp.sqrt(z)), lambda z: 1, 0, quarter**2, 8, "F64", [1]),
+    )
+    show_fits(
+        "ATAN", "atan(t) / t in t^2, for |t| <= 1/2.", F64=fit_odd(mp.atan, 0.5, 13, "F64", [1])
+    )
+    show(
+        "HALF_PI",
+        "A sum whose first three terms, times an integer below 2^20, are exact.",
+        pieces(mp.pi / 2, 33, 33, 33, 53),
+    )
+    print("\n# The bits of 2 / pi, in words of 64. The first word is the whole part.")
+    print("TWO_OVER_PI = (")
+    with mp.workprec(1400):
+        for word in range(20):
+            print(f"    0x{int(mp.ldexp(2 / mp.pi, 64 * word)) % 2**64:016X},")
+    print(")")
 
 
 if __name__ == "__main__":

@@ -1,16 +1,22 @@
 """Compile a function of registers into a loop over arrays, and run it."""
 
 import ctypes
+import io
 import math
+from itertools import product
 
 import llvmlite.binding as llvm
 import numpy as np
+from elftools.elf.elffile import ELFFile
 
 from ngbuild.emit.cpu.llvm import compile_object
 from ngbuild.emit.cpu.printer import print_kernel
 from ngbuild.emit.cpu.target import TARGETS, resolve
 from ngbuild.emit.loop import Builder, Index
-from ngbuild.ir import DType
+from ngbuild.emit.maths.table import LOWERINGS
+from ngbuild.errors import GraphError
+from ngbuild.ir import DType, TensorType
+from ngbuild.ir.ops import OPS
 
 HOST = resolve("cpu")
 RUNNABLE = {
@@ -19,6 +25,29 @@ RUNNABLE = {
     if target.triple == HOST.triple and set(target.features) <= set(HOST.features)
 }
 _TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+
+
+def uses(dtype):
+    """Each (op, arity, attributes) that the type rules accept. Of three, the first is a bool."""
+    choices = {
+        "convert": [{"dtype": to} for to in DType],
+        "bitcast": [{"dtype": to} for to in DType],
+        "check_index": [{"size": 5}],
+        "gelu": [{"approximate": False}, {"approximate": True}],
+    }
+    types = [TensorType(DType.BOOL, ()), TensorType(dtype, ()), TensorType(dtype, ())]
+    for op, arity in product(LOWERINGS, (1, 2, 3)):
+        for attrs in choices.get(op, [{}]):
+            try:
+                OPS[op].infer(*types[-arity:], **attrs)
+            except (GraphError, TypeError):
+                continue
+            yield op, arity, attrs
+
+
+def undefined_symbols(code):
+    symbols = ELFFile(io.BytesIO(code)).get_section_by_name(".symtab").iter_symbols()
+    return [symbol.name for symbol in symbols if symbol.name and symbol["st_shndx"] == "SHN_UNDEF"]
 
 
 def source(function, dtypes, lanes, steps=1):

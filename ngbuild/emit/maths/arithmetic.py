@@ -2,9 +2,20 @@
 
 import math
 
-from ngbuild.emit.loop import Fault, Register
-from ngbuild.emit.maths.floats import at_least, at_most, bits_of, like
-from ngbuild.emit.maths.lanes import any_lane, first_where
+from ngbuild.emit.loop import Fault, Index, Register
+from ngbuild.emit.maths.floats import (
+    BIAS,
+    FRACTION_BITS,
+    at_least,
+    at_most,
+    bits_of,
+    from_exponent,
+    is_finite,
+    signed,
+    times_sign,
+    unsigned,
+)
+from ngbuild.emit.maths.lanes import any_lane, first_where, fold
 from ngbuild.ir import DType
 
 
@@ -44,7 +55,34 @@ def divide(a: Register, b: Register) -> Register:
 
 
 def remainder(a: Register, b: Register) -> Register:
-    return a.builder.op("rem", a, _safe_divisor(b))
+    return _fmod(a, b) if a.dtype.is_float else a.builder.op("rem", a, _safe_divisor(b))
+
+
+def _fmod(a: Register, b: Register) -> Register:
+    """Long division of the significands, as many bits at a time as 64 leave room for."""
+    builder, dtype, fraction = a.builder, a.dtype, FRACTION_BITS[a.dtype]
+    divides = is_finite(a) & b.ne(0) & (abs(a) >= abs(b))
+    dividend, high = _significand_and_exponent(divides.select(abs(a), 1))
+    divisor, low = _significand_and_exponent(divides.select(abs(b), 1))
+
+    room = 63 - fraction
+    rest, gap = builder.accumulator(dividend), builder.accumulator(high - low)
+    steps = (fold(maximum, high - low) / room + 1).convert(DType.I64)
+    for _ in builder.loop(0, Index.variable(steps, 1, 2 * BIAS[dtype] // room + 1)):
+        shift = at_most(gap.get(), room)
+        rest.set(builder.op("rem", rest.get() << shift, divisor))
+        gap.set(gap.get() - shift)
+
+    significand = rest.get().convert(signed(dtype)).convert(dtype) * 2.0**-fraction
+    result = times_sign(significand * from_exponent(low.convert(unsigned(dtype))), a)
+    return divides.select(result, (abs(a) < abs(b)).select(a, math.nan))
+
+
+def _significand_and_exponent(x: Register) -> tuple[Register, Register]:
+    """Both are u64. The exponent is biased, and a subnormal has that of the smallest normal."""
+    bits, fraction = bits_of(x).convert(DType.U64), FRACTION_BITS[x.dtype]
+    exponent = at_least(bits >> fraction, 1)
+    return bits - (exponent - 1 << fraction), exponent
 
 
 def _safe_divisor(b: Register) -> Register:
@@ -76,4 +114,4 @@ def check_index(index: Register, *, size: int) -> Register:
     missed = bits_of(counted) >= size
     with builder.when(any_lane(missed)):
         builder.report(Fault.INDEX_OUT_OF_RANGE, first_where(missed, given), size)
-    return missed.select(like(counted, 0), counted)
+    return missed.select(0, counted)

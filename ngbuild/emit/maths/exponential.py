@@ -12,7 +12,9 @@ from ngbuild.emit.maths.floats import (
     FRACTION_BITS,
     at_least,
     clamp,
+    exact_sum,
     from_exponent,
+    like,
     nearest_integer,
     polynomial,
 )
@@ -23,14 +25,28 @@ _LN2 = math.log(2)
 
 def exp(x: Register, doublings: int = 0) -> Register:
     """exp(x) * 2^doublings, which may be finite where exp(x) is not."""
-    bias = BIAS[x.dtype]
-    # At the lower bound `scale` multiplies by zero: no slow underflow for masked values.
-    x = clamp(x, -(2 * bias + doublings) * _LN2, (bias + 3) * _LN2)
-    r, exponent = _reduce(x, 2 * bias + doublings)
-    return scale(polynomial(r, (1, *EXPM1[x.dtype])), exponent)
+    offset = 2 * BIAS[x.dtype] + doublings
+    r, exponent = _reduce(_scalable(x, offset), offset)
+    return _scale(polynomial(r, (1, *EXPM1[x.dtype])), exponent)
 
 
-def scale(x: Register, exponent: Register) -> Register:
+def exp_of_sum(x: Register, small: Register) -> Register:
+    """exp(x + small), close enough before its last rounding that exact powers come out exact."""
+    offset, (high, low) = 2 * BIAS[x.dtype], LN2[x.dtype]
+    bounded = _scalable(x, offset)
+    n, exponent = nearest_integer(bounded, 1 / _LN2, offset)
+    r, r_error = exact_sum(n.fma(-high, bounded), n.fma(-low, bounded.eq(x).select(small, 0)))
+    head, head_error = exact_sum(like(x, 1), r)
+    tail = (r * r).fma(polynomial(r, EXPM1[x.dtype][1:]), r_error.fma(head, head_error))
+    return _scale(head + tail, exponent)
+
+
+def _scalable(x: Register, offset: int) -> Register:
+    # At the lower bound `_scale` multiplies by zero: no slow underflow for masked values.
+    return clamp(x, -offset * _LN2, (BIAS[x.dtype] + 3) * _LN2)
+
+
+def _scale(x: Register, exponent: Register) -> Register:
     """x * 2^(exponent - 2 * bias). Two steps reach from the subnormals to overflow."""
     half = exponent >> 1
     return x * from_exponent(half) * from_exponent(exponent - half)

@@ -78,3 +78,24 @@ def from_exponent(biased: Register) -> Register:
     """The power of two with this exponent field. The lowest gives 0, and the highest infinity."""
     dtype = DType(f"f{biased.dtype.bits}")
     return (biased << FRACTION_BITS[dtype]).bitcast(dtype)
+
+
+def exact_sum(a: Register, b: Register) -> tuple[Register, Register]:
+    """The rounded sum, and what the rounding lost."""
+    total = a + b
+    from_b = total - a
+    return total, (a - (total - from_b)) + (b - from_b)
+
+
+def exact_product(a: Register, b: Register) -> tuple[Register, Register]:
+    """The rounded product, and nearly all that it lost. fma cannot tell: it may round twice."""
+    product = a * b
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    error = a_high.fma(b_high, -product)
+    return product, a_low.fma(b_low, a_low.fma(b_high, a_high.fma(b_low, error)))
+
+
+def _halves(x: Register) -> tuple[Register, Register]:
+    dropped = FRACTION_BITS[x.dtype] // 2 + 1
+    high = (bits_of(x) >> dropped << dropped).bitcast(x.dtype)
+    return high, x - high

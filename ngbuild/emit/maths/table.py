@@ -5,7 +5,15 @@ from functools import partial
 from typing import Any
 
 from ngbuild.emit.loop import Register
-from ngbuild.emit.maths import arithmetic, exponential, gaussian
+from ngbuild.emit.maths import (
+    arithmetic,
+    exponential,
+    gaussian,
+    hyperbolic,
+    logarithm,
+    power,
+    trigonometry,
+)
 from ngbuild.emit.maths.conversion import convert
 from ngbuild.emit.maths.lanes import fold
 from ngbuild.ir import DType
@@ -33,6 +41,19 @@ _INSTRUCTIONS = (
     *("add", "sub", "mul", "neg", "abs", "sqrt", "floor", "ceil", "round"),
     *("not", "and", "or", "xor", "eq", "ne", "lt", "le"),
 )
+_FLOAT64_ONLY: dict[str, Lowering] = {
+    "sin": trigonometry.sin,
+    "cos": trigonometry.cos,
+    "tan": trigonometry.tan,
+    "asin": trigonometry.asin,
+    "acos": trigonometry.acos,
+    "atan": trigonometry.atan,
+    "sinh": hyperbolic.sinh,
+    "cosh": hyperbolic.cosh,
+    "asinh": hyperbolic.asinh,
+    "acosh": hyperbolic.acosh,
+    "atanh": hyperbolic.atanh,
+}
 _COMPUTED: dict[str, Lowering] = {
     **{op: partial(_instruction, op) for op in _INSTRUCTIONS},
     "sign": arithmetic.sign,
@@ -47,8 +68,12 @@ _COMPUTED: dict[str, Lowering] = {
     "expm1": exponential.expm1,
     "sigmoid": exponential.sigmoid,
     "tanh": exponential.tanh,
+    "log": logarithm.log,
+    "log1p": logarithm.log1p,
+    "pow": power.power,
     "erf": gaussian.erf,
     "gelu": gaussian.gelu,
+    **{op: _widened(lowering, DType.F32, DType.F64) for op, lowering in _FLOAT64_ONLY.items()},
 }
 LOWERINGS: dict[str, Lowering] = {
     **{op: _widened(lowering, DType.F16, DType.F32) for op, lowering in _COMPUTED.items()},
