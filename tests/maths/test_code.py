@@ -30,9 +30,14 @@ def test_no_library_is_called(dtype, target):
 @pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 @pytest.mark.parametrize("dtype", DType, ids=str)
-@pytest.mark.parametrize("lanes", [1, 7, 16])
+@pytest.mark.parametrize("lanes", [1, 3, 16])
 def test_no_library_is_called_at_other_widths(lanes, dtype, target):
     assert undefined_symbols(compile_object(every_op(dtype, lanes), target)) == []
+
+
+def test_three_lanes_narrow_to_bytes_on_aarch64():
+    text, _ = source(lambda x: [elementwise("convert", x, dtype=DType.I8)], [DType.I64], 3)
+    assert undefined_symbols(compile_object(text, TARGETS["aarch64"])) == []
 
 
 def test_a_library_call_would_be_noticed():

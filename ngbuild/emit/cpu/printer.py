@@ -184,7 +184,9 @@ class _Function:
                 type, name = _vector(_stored(value.dtype), value.lanes), names[value]
                 if value.dtype is DType.BOOL:
                     name = self.emit(f"zext {self.typed(value)} to {type}")
-                add(f"  store {type} {name}, {self.address(pointer)}")
+                # On aarch64, LLVM 22 aborts when it merges this store with a trunc from i64.
+                store = "store volatile" if type == "<3 x i8>" else "store"
+                add(f"  {store} {type} {name}, {self.address(pointer)}")
             case ir.Prefetch(pointer):
                 self.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
                 add(f"  call void @llvm.prefetch.p0({self.typed(pointer)}, i32 0, i32 2, i32 1)")
