@@ -33,6 +33,13 @@ class Pattern:
     match: Callable[[Value, Bindings], Iterator[Bindings]]
     roots: tuple[str, ...] = ()
 
+    def __and__(self, other: Pattern) -> Pattern:
+        def match(value: Value, bindings: Bindings) -> Iterator[Bindings]:
+            for extended in self.match(value, bindings):
+                yield from other.match(value, extended)
+
+        return Pattern(match, self.roots)
+
 
 PatternLike = Pattern | str | float
 

@@ -130,14 +130,15 @@ class _Function:
                 passed.append(self.emit(f"getelementptr i8, ptr {base}, i64 {offset}"))
         parameters = "".join(f"ptr noalias {self.names[pointer]}, " for pointer in pointers)
         arguments = "".join(f"ptr {pointer}, " for pointer in passed)
+        rest = "ptr %frame, i64 %task"
         return "\n".join(
             [
-                f"define internal void {name}.body({parameters}ptr %frame, i64 %task) noinline #0 {{",
+                f"define internal void {name}.body({parameters}{rest}) noinline #0 {{",
                 *body,
                 "  ret void\n}\n",
-                f"define internal void {name}(ptr %arguments, ptr %frame, i64 %task) #0 {{",
+                f"define internal void {name}(ptr %arguments, {rest}) #0 {{",
                 *self.lines,
-                f"  call void {name}.body({arguments}ptr %frame, i64 %task)",
+                f"  call void {name}.body({arguments}{rest})",
                 "  ret void\n}",
             ]
         )

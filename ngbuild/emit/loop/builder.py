@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import Any, TypeVar
@@ -232,8 +232,30 @@ class Builder:
         with self._inside(statement.body):
             yield
 
+    def cost(self, write: Callable[[], object]) -> int:
+        """Count the statements that a function would write here, and keep none of them."""
+        discarded: list[ir.Statement] = []
+        with self._inside(discarded):
+            write()
+        return _weight(discarded)
+
+    def anywhere(self, length: int) -> Index:
+        """An unknown position along an axis, for use in `cost`."""
+        return Index.variable(self._register(DType.I64), 0, length - 1)
+
     @contextmanager
     def _inside(self, block: list[ir.Statement]) -> Iterator[None]:
         outer, self._block, self.known = self._block, block, self.known.new_child()
         yield
         self._block, self.known = outer, self.known.parents
+
+
+def _weight(block: list[ir.Statement]) -> int:
+    """Constants and addresses are free, as they mostly become parts of other instructions."""
+    total = 0
+    for statement in block:
+        if isinstance(statement, ir.Loop | ir.If):
+            total += _weight(statement.body)
+        else:
+            total += getattr(statement, "op", None) not in ("constant", "advance")
+    return total

@@ -8,8 +8,10 @@ from ngbuild.ir.ops import (
     elementwise,
     indexing,
     movement,
+    packed,
     reductions,
     sources,
+    winograd,
 )
 
 __all__ = [
@@ -20,6 +22,8 @@ __all__ = [
     "elementwise",
     "indexing",
     "movement",
+    "packed",
     "reductions",
     "sources",
+    "winograd",
 ]

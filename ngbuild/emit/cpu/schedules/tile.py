@@ -1,0 +1,134 @@
+"""The register tile at the heart of every product: a few rows times one panel of columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ngbuild.emit.cpu.schedules.loops import ceil_div
+from ngbuild.emit.cpu.target import CpuTarget
+from ngbuild.emit.loop import Builder, Index, IndexLike, Pointer, Register
+from ngbuild.ir import DType
+
+_UNROLL = 4
+_CHAINS = 8  # two FMA pipes, each four cycles deep, need this many independent sums
+_TALLEST = 8  # more rows would run out of registers for their addresses
+_LINE = 64
+
+
+@dataclass(frozen=True)
+class RowTiles:
+    """Rows cut into tiles of two neighbouring heights, so that none is left short and slow."""
+
+    rows: int
+    count: int
+
+    @staticmethod
+    def fitting(rows: int, vectors: int, target: CpuTarget) -> RowTiles:
+        """Registers hold the sums, one row of the panel, and one broadcast factor."""
+        tallest = min(_TALLEST, (target.registers - vectors - 1) // vectors)
+        return RowTiles(rows, ceil_div(rows, tallest))
+
+    @property
+    def height(self) -> int:
+        return ceil_div(self.rows, self.count)
+
+    @property
+    def tall(self) -> int:
+        """How many of the first tiles have the full height."""
+        return self.rows - self.count * (self.height - 1)
+
+    def start(self, builder: Builder, tile: IndexLike) -> Index:
+        return builder.minimum(tile, self.tall) + tile * (self.height - 1)
+
+    def each(
+        self, builder: Builder, first: IndexLike = 0, last: IndexLike | None = None
+    ) -> Iterator[tuple[Index, Index, int]]:
+        """Loop over a run of tiles, giving each one's number, first row and height."""
+        last = self.count if last is None else last
+        for tile in builder.loop(first, builder.minimum(last, self.tall)):
+            yield tile, tile * self.height, self.height
+        if self.tall < self.count:
+            for tile in builder.loop(builder.maximum(first, self.tall), last):
+                yield tile, tile * (self.height - 1) + self.tall, self.height - 1
+
+
+@dataclass(frozen=True)
+class Lookahead:
+    """Weights that are needed next. `readers` tiles in turn each fetch their share of them."""
+
+    start: Pointer
+    reader: Index
+    readers: int
+
+
+def columns_of(width: int, lanes: int) -> list[Index]:
+    """The vectors that make up a row of a panel."""
+    return [Index.lane(min(lanes, width - start)) + start for start in range(0, width, lanes)]
+
+
+class Tile:
+    def __init__(self, builder: Builder, dtype: DType, height: int, width: int, lanes: int) -> None:
+        self.builder, self.width, self.columns = builder, width, columns_of(width, lanes)
+        # A low tile keeps several sets of sums, and the steps of the product take turns on them.
+        sets = min(_UNROLL, max(1, _CHAINS // (height * len(self.columns))))
+        zeros = [builder.constant(0, dtype, column.lanes) for column in self.columns]
+        self._sets = [
+            [[builder.accumulator(zero) for zero in zeros] for _ in range(height)]
+            for _ in range(sets)
+        ]
+
+    def multiply(
+        self,
+        rows: Sequence[Pointer],
+        panel: Pointer,
+        depth: int,
+        *,
+        stride: int = 1,
+        ahead: Lookahead | None = None,
+    ) -> None:
+        """Add rows, whose elements lie `stride` apart, times a [depth, width] panel."""
+        builder = self.builder
+        turns = depth // _UNROLL if depth >= 2 * _UNROLL else 0
+        for turn in builder.loop(0, turns):
+            if ahead:
+                self._prefetch(ahead, turn, turns)
+            for step in range(_UNROLL):
+                self._step(rows, panel, turn * _UNROLL + step, stride, step)
+        for k in range(turns * _UNROLL, depth):
+            self._step(rows, panel, Index(k), stride, k)
+
+    def _prefetch(self, ahead: Lookahead, turn: Index, turns: int) -> None:
+        per_turn = ceil_div(_UNROLL * self.width, ahead.readers)
+        for offset in range(0, per_turn, _LINE // ahead.start.dtype.itemsize):
+            self.builder.prefetch(ahead.start, (ahead.reader * turns + turn) * per_turn + offset)
+
+    def _step(
+        self, rows: Sequence[Pointer], panel: Pointer, k: Index, stride: int, turn: int
+    ) -> None:
+        load = self.builder.load
+        factors = [load(panel, k * self.width + column) for column in self.columns]
+        for row, sums in zip(rows, self._sets[turn % len(self._sets)], strict=True):
+            element = load(row, k * stride)
+            for factor, total in zip(factors, sums, strict=True):
+                total.set(multiply_add(element, factor, total.get()))
+
+    def results(self) -> list[list[Register]]:
+        """The sums, by row and then by vector."""
+        return [
+            [
+                sum((total.get() for total in rest), first.get())
+                for first, *rest in zip(*row, strict=True)
+            ]
+            for row in zip(*self._sets, strict=True)
+        ]
+
+    def store(self, buffer: Pointer, stride: int, start: IndexLike = 0) -> None:
+        """Write the sums to memory, with `stride` elements from each row to the next."""
+        for row, sums in enumerate(self.results()):
+            for column, total in zip(self.columns, sums, strict=True):
+                self.builder.store(buffer, column + row * stride + start, total)
+
+
+def multiply_add(a: Register, b: Register, total: Register) -> Register:
+    return a.fma(b, total) if a.dtype.is_float else a * b + total

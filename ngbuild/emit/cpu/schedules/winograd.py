@@ -1,0 +1,179 @@
+"""Winograd convolution: transform tiles of input, multiply point by point, and transform back.
+
+Each transform is applied along one axis and then the other, through scratch that stays in L1.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Sequence
+
+from ngbuild.emit.body import Body
+from ngbuild.emit.cpu.schedules.loops import ceil_div, in_parallel, pieces, vectors
+from ngbuild.emit.cpu.schedules.tile import Lookahead, RowTiles, Tile
+from ngbuild.emit.cpu.schedules.window import inside
+from ngbuild.emit.cpu.target import CpuTarget
+from ngbuild.emit.loop import Index, IndexLike, Pointer, Register
+from ngbuild.emit.loop.index import flatten, unflatten
+from ngbuild.ir import Array, DType, Node
+from ngbuild.ir.ops.winograd import TRANSFORMS
+
+_ENOUGH_BLOCKS = 8  # with fewer, threads must share the tiles and divide the filters instead
+_SKEW = 16  # elements between tiles, so that the rows of a product fall in different cache sets
+
+
+def conv(body: Body, node: Node, target: CpuTarget) -> None:
+    _Winograd(body, node, target).write()
+
+
+def _combination(coefficients: Sequence[float], terms: Sequence[Register]) -> Register:
+    pairs = [(float(c), x) for c, x in zip(coefficients, terms, strict=True) if c]
+    (first, total), *rest = sorted(pairs, key=lambda pair: pair[0] != 1)
+    total = total if first == 1 else total * first
+    for c, x in rest:
+        total = total + x if c == 1 else total - x if c == -1 else x.fma(c, total)
+    return total
+
+
+# The points come in pairs of opposite sign, whose rows and columns share their even and odd parts.
+
+
+def _transform_inputs(matrix: Array, d: Sequence[Register]) -> list[Register]:
+    results = [_combination(matrix[0], d)]
+    for row in matrix[1:-1:2]:
+        even, odd = _combination(row[::2], d[::2]), _combination(row[1::2], d[1::2])
+        results += [even + odd, even - odd]
+    return [*results, _combination(matrix[-1], d)]
+
+
+def _transform_outputs(matrix: Array, m: Sequence[Register]) -> list[Register]:
+    pairs = list(zip(m[1:-1:2], m[2:-1:2], strict=True))
+    sums, differences = [a + b for a, b in pairs], [a - b for a, b in pairs]
+    return [
+        _combination(
+            [row[0], *row[1:-1:2], row[-1]], [m[0], *(differences if i % 2 else sums), m[-1]]
+        )
+        for i, row in enumerate(matrix)
+    ]
+
+
+class _Winograd:
+    def __init__(self, body: Body, node: Node, target: CpuTarget) -> None:
+        self.body, self.builder, self.node, self.target = body, body.builder, node, target
+        self.x, self.filters = body.pointers(node)
+        self.panels, self.points, self.depth, self.width = node.operands[1].shape
+        self.tile, self.side = node["tile"], node["tile"] + 2
+        self.transform = TRANSFORMS[self.tile]
+        batch, height, width, _ = node.result.shape
+        self.grid = (batch, ceil_div(height, self.tile), ceil_div(width, self.tile))
+        self.stride = self.points * self.depth + _SKEW  # from one transformed tile to the next
+        self.zeros = self.builder.zeros(DType.F32, self.depth)
+
+        # The tiles of the image are the rows of the products.
+        self.rows = RowTiles.fitting(math.prod(self.grid), self.width // target.lanes, target)
+        fitting = target.l2 // 2 // (self.rows.height * self.stride * 4)
+        self.blocks = ceil_div(self.rows.count, max(2, fitting))
+        if node.operands[1].type.nbytes > 8 * target.l2 and self.rows.count <= 4:
+            self.blocks = 1  # fetching so many filters twice would cost more than missing L2
+        self.tallest = ceil_div(self.rows.count, self.blocks) * self.rows.height
+        self.products = self.builder.scratch(DType.F32, self.tallest * self.points * self.width)
+
+    def write(self) -> None:
+        builder, rows, lanes = self.builder, self.rows, self.target.lanes
+        cost = self.tallest * self.points * self.depth * self.width // lanes
+        if self.blocks >= _ENOUGH_BLOCKS:
+            inputs = builder.scratch(DType.F32, self.tallest * self.stride)
+            for block in in_parallel(builder, self.blocks, cost * self.panels):
+                start, stop = (rows.start(builder, tile) for tile in self._row_tiles(block))
+                for tile in builder.loop(start, stop):
+                    self._prepare(tile, builder.advance(inputs, (tile - start) * self.stride))
+                for panel in builder.loop(0, self.panels):
+                    self._convolve(block, panel, builder.advance(inputs, start * -self.stride))
+            return
+        inputs = builder.scratch(DType.F32, rows.rows * self.stride, shared=True)
+        for tile in in_parallel(builder, rows.rows, 8 * self.stride // lanes):
+            self._prepare(tile, builder.advance(inputs, tile * self.stride))
+        for unit in in_parallel(builder, self.blocks * self.panels, cost):
+            self._convolve(unit // self.panels, unit % self.panels, inputs)
+
+    def _row_tiles(self, block: Index) -> tuple[Index, Index]:
+        count = self.rows.count
+        return block * count // self.blocks, (block + 1) * count // self.blocks
+
+    def _prepare(self, tile: Index, transformed: Pointer) -> None:
+        """Transform one tile of the input into [side, side, depth]."""
+        builder, side, depth, shape = (
+            self.builder,
+            self.side,
+            self.depth,
+            self.node.operands[0].shape,
+        )
+        image, down, across = unflatten(tile, self.grid)
+        (top, _), (left, _) = self.node["padding"]
+
+        def pixel(row: Index, column: int) -> Pointer:
+            seen = [down * self.tile + row - top, across * self.tile + column - left]
+            is_real = inside(builder, seen, shape[1:3], [True, True])
+            assert is_real is not None
+            found = builder.advance(self.x, flatten([image, *seen, 0], shape))
+            return builder.choose(is_real, found, self.zeros)
+
+        def point(row: IndexLike, column: IndexLike) -> Pointer:
+            return builder.advance(transformed, flatten([row, column, 0], [side, side, depth]))
+
+        def line(sources: list[Pointer], targets: list[Pointer]) -> None:
+            for channel in vectors(builder, depth, self.target.lanes):
+                elements = [builder.load(source, channel) for source in sources]
+                results = _transform_inputs(self.transform.inputs, elements)
+                for target, result in zip(targets, results, strict=True):
+                    builder.store(target, channel, result)
+
+        for i in builder.loop(0, side):
+            line([pixel(i, j) for j in range(side)], [point(i, j) for j in range(side)])
+        for j in builder.loop(0, side):
+            line(*[[point(i, j) for i in range(side)]] * 2)
+
+    def _convolve(self, block: Index, panel: Index, inputs: Pointer) -> None:
+        """Compute one panel of output channels for one block of tiles."""
+        builder, rows, size = self.builder, self.rows, self.depth * self.width
+        first, last = self._row_tiles(block)
+        start, stop = rows.start(builder, first), rows.start(builder, last)
+        stride = self.points * self.width
+        for point in builder.loop(0, self.points):
+            filters = builder.advance(self.filters, (panel * self.points + point) * size)
+            for number, row, height in rows.each(builder, first, last):
+                offsets = [(row + i) * self.stride + point * self.depth for i in range(height)]
+                following = builder.advance(filters, size)
+                ahead = Lookahead(following, number - first, rows.count // self.blocks)
+                tile = Tile(builder, DType.F32, height, self.width, self.target.lanes)
+                tile.multiply(
+                    [builder.advance(inputs, o) for o in offsets], filters, self.depth, ahead=ahead
+                )
+                tile.store(self.products, stride, (row - start) * stride + point * self.width)
+        for column, count in pieces(builder, panel, self.width, self.node["columns"]):
+            for which in builder.loop(start, stop):
+                products = builder.advance(self.products, (which - start) * stride)
+                for lane in vectors(builder, count, self.target.lanes):
+                    self._finish(which, products, lane, column + lane)
+
+    def _finish(self, tile: Index, products: Pointer, lane: Index, channel: Index) -> None:
+        builder, side, (_, height, width, _) = self.builder, self.side, self.node.result.shape
+        image, down, across = unflatten(tile, self.grid)
+
+        def point(row: IndexLike, column: IndexLike) -> Index:
+            return flatten([row, column, lane], [side, side, self.width])
+
+        def transformed(points: list[Index]) -> list[Register]:
+            elements = [builder.load(products, offset) for offset in points]
+            return _transform_outputs(self.transform.outputs, elements)
+
+        for j in range(side):
+            for i, result in enumerate(transformed([point(i, j) for i in range(side)])):
+                builder.store(products, point(i, j), result)
+        for row in builder.loop(0, builder.minimum(self.tile, height - down * self.tile)):
+            for j, result in enumerate(transformed([point(row, j) for j in range(side)])):
+                column = across * self.tile + j
+                is_real = inside(builder, [column], [width], [0 < width % self.tile <= j])
+                with builder.when(is_real) if is_real else contextlib.nullcontext():
+                    self.body.finish((image, down * self.tile + row, column, channel), result)

@@ -1,0 +1,66 @@
+"""What the body of a fusion may hold: the contract between the `fuse` pass and the backends.
+
+A body has one output and at most one *anchor*, the op that dictates its loops. Every other op is
+*elemental*: any one element of it can be computed on its own, on demand. Those that depend on the
+anchor form its *epilogue*, and turn each of its elements into exactly one element of the output.
+"""
+
+from enum import Enum, auto
+
+from ngbuild.ir.graph import Node
+from ngbuild.ir.op import Kind
+
+
+class Access(Enum):
+    """How an op reads an operand, which limits what may be fused in front of it."""
+
+    ONCE = auto()  # each element about once: any elemental op
+    REPEATED = auto()  # views only, as arithmetic would be repeated too
+    MEMORY = auto()  # through pointers: nothing
+
+
+_READ_MEMORY = ("packed_matmul", "packed_conv", "winograd_conv", "conv", "reduce_window", "scan")
+_READ_REPEATEDLY = ("fold_window", "select_and_scatter", "argsort")
+_REVISIT_THEIR_OUTPUT = ("scatter", "select_and_scatter", "update_slice", "argsort")
+
+
+def is_pointwise(node: Node) -> bool:
+    return node.op.kind is Kind.ELEMENTWISE or node.op.name == "gelu"
+
+
+def is_elemental(node: Node) -> bool:
+    return (
+        is_pointwise(node)
+        or node.op.kind is Kind.VIEW
+        or node.op.name in ("gather", "iota", "constant")
+    )
+
+
+def takes_epilogue(anchor: Node) -> bool:
+    """Whether the anchor makes each element once, in few enough places to repeat code there."""
+    fills_first = anchor.op.name == "pad" and any(anchor["interior"])
+    return not (anchor.op.name in _REVISIT_THEIR_OUTPUT or fills_first or len(anchor.operands) > 8)
+
+
+def access(node: Node, position: int) -> Access:
+    name = node.op.name
+    if name in _READ_MEMORY:
+        return Access.MEMORY
+    if name == "broadcast":
+        grows = node.result.type.size > node.operands[0].type.size
+        return Access.REPEATED if grows else Access.ONCE
+    if name in _READ_REPEATEDLY or name == "gather" or (name, position) == ("pad", 1):
+        return Access.REPEATED
+    return Access.ONCE
+
+
+def is_alias(node: Node) -> bool:
+    """Whether the result is one unbroken run of its operand's memory, and so needs no kernel."""
+    if node.op.name != "slice":
+        return node.op.name == "reshape"
+    whole, part = node.operands[0].shape, node.result.shape
+    first = next((axis for axis, length in enumerate(part) if length > 1), len(part))
+    return part[first + 1 :] == whole[first + 1 :] and node["strides"][first : first + 1] in (
+        (),
+        (1,),
+    )

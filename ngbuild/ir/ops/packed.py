@@ -1,0 +1,61 @@
+"""Products whose second operand is cut into panels of columns, each contiguous in memory.
+
+A [k, n] matrix becomes [panels, k, width], with zeros after its last column.
+"""
+
+import math
+from typing import Any
+
+from ngbuild.ir import build
+from ngbuild.ir.graph import Value
+from ngbuild.ir.op import OPS, Kind, Op, require
+from ngbuild.ir.ops.contractions import conv_type
+from ngbuild.ir.types import Shape, TensorType
+
+
+def to_panels(matrix: Value, width: int) -> Value:
+    padded = build.pad(matrix, [(0, 0)] * (matrix.rank - 1) + [(0, -matrix.shape[-1] % width)])
+    cut = build.reshape(padded, (*matrix.shape[:-1], padded.shape[-1] // width, width))
+    return build.moveaxis(cut, -2, -3)
+
+
+def from_panels(panels: Value, columns: int) -> Value:
+    *batch, count, depth, width = panels.shape
+    padded = build.reshape(build.moveaxis(panels, -3, -2), (*batch, depth, count * width))
+    return build.slice_axis(padded, -1, 0, columns)
+
+
+def _matrix_type(panels: TensorType, columns: int) -> TensorType:
+    require(panels.rank >= 3, "panels have three axes")
+    *batch, count, depth, width = panels.shape
+    require(0 <= count * width - columns < width, f"the panels do not hold {columns} columns")
+    return panels.with_shape((*batch, depth, columns))
+
+
+def _matmul_type(a: TensorType, panels: TensorType, *, columns: int) -> Any:
+    return OPS["matmul"].infer(a, _matrix_type(panels, columns))
+
+
+def _matmul(a: Value, panels: Value, *, columns: int) -> Value:
+    return build.matmul(a, from_panels(panels, columns))
+
+
+def _conv_type(
+    x: TensorType, panels: TensorType, *, columns: int, window: Shape, **geometry: Any
+) -> TensorType:
+    """Each group has a matrix of `columns` filters, whose rows are taps and then channels."""
+    require(panels.rank == 4 and all(window), "it needs a window, and panels for each group")
+    groups, rows, _ = _matrix_type(panels, columns).shape
+    filters = panels.with_shape((*window, rows // math.prod(window), groups * columns))
+    return conv_type(x, filters, input_dilations=(1,) * len(window), groups=groups, **geometry)
+
+
+def _conv(x: Value, panels: Value, *, columns: int, window: Shape, **geometry: Any) -> Value:
+    groups = panels.shape[0]
+    by_row = build.moveaxis(from_panels(panels, columns), 0, 1)
+    filters = build.reshape(by_row, (*window, -1, groups * columns))
+    return build.conv(x, filters, groups=groups, **geometry)
+
+
+Op("packed_matmul", Kind.COMPOSITE, _matmul_type, decompose=_matmul)
+Op("packed_conv", Kind.COMPOSITE, _conv_type, decompose=_conv)

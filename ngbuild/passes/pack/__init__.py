@@ -1,0 +1,86 @@
+"""Choose an algorithm for each product, and lay out its second operand to suit.
+
+The layout is written as ordinary ops. For a weight they end up in the weights program; for any
+other operand they become a kernel.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+from ngbuild.ir import Module, Node, Value, build
+from ngbuild.ir.graph import apply
+from ngbuild.ir.ops.packed import to_panels
+from ngbuild.ir.rewrite import Replacement, rewrite
+from ngbuild.passes.analysis import Statics
+from ngbuild.passes.pack import conv_forms, winograd
+from ngbuild.passes.simplify import simplify
+
+# With fewer channels than this, finding each tap's pixel costs about as much as multiplying it.
+_FEW_CHANNELS = 16
+
+
+class Machine(Protocol):
+    @property
+    def vector_bytes(self) -> int: ...
+    @property
+    def registers(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Pack:
+    target: Machine
+    winograd: bool = True  # faster, but it spreads a NaN or infinity over a tile of outputs
+
+    def __call__(self, module: Module) -> Module:
+        statics = Statics()
+
+        def rule(node: Node, _: object) -> Replacement:
+            if node.op.name not in ("matmul", "conv") or node.result in statics:
+                return None
+            if node.op.name == "matmul":
+                a, b = node.operands
+                return apply("packed_matmul", a, self._panels(b), columns=b.shape[-1])
+            return conv_forms.simpler(node) or self._conv(node, node.operands[1] in statics)
+
+        return module.map(lambda graph: simplify(rewrite(graph, rule)))
+
+    def _conv(self, node: Node, is_static: bool) -> Value | None:
+        x, filters = node.operands
+        *window, depth, columns = filters.shape
+        groups, padding = node["groups"], node["padding"]
+        if depth == 1 and groups == columns > 1:
+            return None  # depthwise: channels already lie side by side
+        lanes = self.target.vector_bytes // x.dtype.itemsize
+        if self.winograd and is_static and (tile := winograd.best_tile(node, lanes)):
+            return winograd.convolve(node, tile, self._width(filters))
+        if x.shape[-1] < _FEW_CHANNELS:
+            x, padding = build.pad(x, [(0, 0), *padding, (0, 0)]), ((0, 0),) * len(window)
+        by_group = build.reshape(filters, (math.prod(window) * depth, groups, columns // groups))
+        return apply(
+            "packed_conv",
+            x,
+            self._panels(build.moveaxis(by_group, 1, 0)),
+            columns=columns // groups,
+            window=tuple(window),
+            strides=node["strides"],
+            padding=padding,
+            dilations=node["dilations"],
+        )
+
+    def _panels(self, matrix: Value) -> Value:
+        return to_panels(matrix, self._width(matrix))
+
+    def _width(self, matrix: Value) -> int:
+        """The columns per panel. Rows have no say in it, so variants share their weights."""
+        lanes = self.target.vector_bytes // matrix.dtype.itemsize
+        needed = -(-matrix.shape[-1] // lanes)
+        usual = self.target.registers // 8  # leaves room for six rows of accumulators
+
+        def cost(vectors: int) -> float:
+            loads_dominate = 1.5 if vectors == 1 else 1 if vectors == usual else 1.05
+            return -(-needed // vectors) * vectors * loads_dominate
+
+        return lanes * min(range(1, max(usual, 3) + 1), key=cost)

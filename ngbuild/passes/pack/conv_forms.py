@@ -1,0 +1,60 @@
+"""Express unusual convolutions as plain ones: no input dilation, and no negative padding."""
+
+import math
+
+from ngbuild.ir import Node, Value, build
+
+
+def simpler(conv: Node) -> Value | None:
+    """The same result from a plainer convolution or a product, or None if this is plain."""
+    x, filters = conv.operands
+    unpadded, dense = ((0, 0),) * (x.rank - 2), (1,) * (x.rank - 2)
+    spread, padding = conv["input_dilations"], conv["padding"]
+    if spread != dense:
+        if conv["strides"] == conv["dilations"] == dense:
+            return _by_phases(conv)
+        x = build.pad(x, [(0, 0)] * x.rank, interior=[0, *(step - 1 for step in spread), 0])
+        return conv.with_operands([x, filters], input_dilations=dense).result
+    if any(min(ends) < 0 for ends in padding):
+        x = build.pad(x, [(0, 0), *padding, (0, 0)])
+        return conv.with_operands([x, filters], padding=unpadded).result
+    if (
+        filters.shape[:-2] == conv["strides"] == dense
+        and padding == unpadded
+        and conv["groups"] == 1
+    ):
+        return build.matmul(x, build.reshape(filters, filters.shape[-2:]))
+    return None
+
+
+def _by_phases(conv: Node) -> Value:
+    """A transposed convolution, without multiplying the zeros between the inputs.
+
+    With inputs `d` apart, the outputs at each position modulo `d` use their own share of the
+    taps. One convolution computes all those phases as channels, which are then interleaved.
+    """
+    x, filters = conv.operands
+    *window, depth, columns = filters.shape
+    steps, groups, space = conv["input_dilations"], conv["groups"], range(len(window))
+    taps = [-(-length // step) for length, step in zip(window, steps, strict=True)]
+
+    # [tap, phase, ..., depth, group, column] becomes [tap..., depth, group, phase..., column].
+    filters = build.reverse(filters, space)
+    filters = build.pad(filters, [(0, -window[i] % steps[i]) for i in space] + [(0, 0)] * 2)
+    split = [length for i in space for length in (taps[i], steps[i])]
+    filters = build.reshape(filters, [*split, depth, groups, columns // groups])
+    n = len(split)
+    filters = build.transpose(filters, [*range(0, n, 2), n, n + 1, *range(1, n, 2), n + 2])
+    filters = build.reshape(filters, [*taps, depth, math.prod(steps) * columns])
+
+    overlap = [(count - 1, count - 1) for count in taps]
+    y = build.conv(x, build.reverse(filters, space), padding=overlap, groups=groups)
+    batch, *cells = y.shape[:-1]
+    y = build.reshape(y, [batch, *cells, groups, *steps, columns // groups])
+    pairs = [axis for i in space for axis in (1 + i, len(cells) + 2 + i)]
+    y = build.transpose(y, [0, *pairs, len(cells) + 1, y.rank - 1])
+    y = build.reshape(y, [batch, *(cells[i] * steps[i] for i in space), columns])
+
+    before = [conv["padding"][i][0] - (window[i] - 1) for i in space]
+    after = [conv.result.shape[1 + i] - y.shape[1 + i] - before[i] for i in space]
+    return build.pad(y, [(0, 0), *zip(before, after, strict=True), (0, 0)])
