@@ -1,5 +1,10 @@
 """The errors that ngbuild raises on purpose. Each message names its cause."""
 
+import difflib
+from collections.abc import Iterable
+
+NOT_AN_INDEX = -(2**63)  # what a graph checks in place of a fraction or NaN, to have it refused
+
 
 class NgbuildError(Exception):
     """The base of them all. The command line prints these without a traceback."""
@@ -32,6 +37,25 @@ class InputError(NgbuildError, ValueError):
 class IndexOutOfRangeError(NgbuildError, IndexError):
     """While a model ran, an index pointed outside its tensor."""
 
+    @classmethod
+    def of(cls, index: int, size: int) -> "IndexOutOfRangeError":
+        index = (index + 2**63) % 2**64 - 2**63  # signed, as kernels report it
+        culprit = (
+            "an index that is not a whole number" if index == NOT_AN_INDEX else f"index {index}"
+        )
+        return cls(f"{culprit} is out of range for an axis of length {size}")
+
 
 class DivisionByZeroError(NgbuildError, ZeroDivisionError):
     """While a model ran, an integer was divided by zero."""
+
+
+class BenchError(NgbuildError):
+    """An engine could not be measured."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Return " (did you mean ...?)" if one of the known names is close, and otherwise nothing."""
+    spellings = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.lower()[:200], spellings, 1)
+    return f" (did you mean {spellings[close[0]]!r}?)" if close else ""

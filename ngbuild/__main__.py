@@ -1,0 +1,5 @@
+"""`python -m ngbuild`."""
+
+from ngbuild.cli import main
+
+raise SystemExit(main())

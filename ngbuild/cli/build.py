@@ -1,0 +1,102 @@
+"""Build models into artifacts/MODEL/TARGET, beside the pipeline file.
+
+Only what a change touched is redone. The rest comes from the store.
+
+examples:
+  ngbuild build                          every model in pipeline.yaml, for its own targets
+  ngbuild build resnet18 -t x86-64-v3    one model, for one target
+  ngbuild build net.onnx -d batch=1      a file, with no pipeline, into artifacts/net/cpu
+  ngbuild build --check                  fail if an artifact is out of date, as in CI
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ngbuild.cli import exit_status
+from ngbuild.cli.progress import display
+from ngbuild.cli.selection import add_selection, select, shown
+from ngbuild.errors import PipelineError
+from ngbuild.tasks import scheduler
+from ngbuild.tasks.artifact import is_published
+from ngbuild.tasks.build import Mode, Outcome, building
+from ngbuild.tasks.project import Pair, Project
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("models", nargs="*", metavar="MODEL", help="a name in the pipeline file, or a source")
+    add_selection(parser)
+    add("-j", "--jobs", type=_jobs, metavar="N", help="tasks to run at once (default: one per CPU)")
+    add("--report", type=Path, metavar="FILE", help="write each task's status and reason as JSON")
+    add("--check", action="store_true", help="change nothing; exit 1 if an artifact is out of date")
+    add("--refresh", action="store_true", help="ask the hub again which commit hf:// sources mean")
+    add("-q", "--quiet", action="store_true", help="show only notices, errors and the closing line")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    project, pairs = select(arguments, arguments.models)
+    if arguments.report and arguments.report.is_dir():
+        raise PipelineError(f"--report needs a file, and {arguments.report} is a folder")
+    goals = project.goals(pairs, arguments.refresh, publish=not arguments.check)
+    mode = Mode.TRIAL if arguments.check else Mode.BUILD
+    with (
+        display(arguments.quiet or arguments.check) as listener,
+        building(project.folder, listener, arguments.jobs, mode) as build,
+    ):
+        try:
+            scheduler.run(build, list(goals.values()))
+        finally:
+            if arguments.report:
+                arguments.report.parent.mkdir(parents=True, exist_ok=True)
+                arguments.report.write_text(report(list(build.outcomes.values())))
+        stale = [
+            project.artifact(pair)
+            for pair, goal in goals.items()
+            if arguments.check
+            and goal.done
+            and not is_published(build.site.store, goal.done.outputs, project.artifact(pair))
+        ]
+    for folder in stale:
+        print(f"{shown(folder)} is out of date")
+    if not arguments.check:
+        for pair, goal in goals.items():
+            if goal.done and build.outcomes[goal].status == "ran" and not arguments.quiet:
+                print(f"built {shown(project.artifact(pair))}")
+        print(listener.summary())
+    elif not stale and not build.errors:
+        print("all artifacts are up to date")
+    return exit_status(build.errors) or int(bool(stale))
+
+
+def bring_up_to_date(project: Project, pairs: Sequence[Pair]) -> int:
+    """Build for the sake of another command, leaving standard output to it. Returns the status."""
+    goals = project.goals(pairs)
+    with display(quiet=True) as listener, building(project.folder, listener) as build:
+        scheduler.run(build, list(goals.values()))
+    if listener.counts["ran"]:
+        listener.say(listener.summary())
+    return exit_status(build.errors)
+
+
+def report(outcomes: Iterable[Outcome]) -> str:
+    tasks = [
+        {
+            "name": outcome.name,
+            "stage": outcome.stage,
+            "status": outcome.status,
+            "seconds": round(outcome.seconds, 6),
+            "reason": outcome.reason,
+        }
+        for outcome in outcomes
+    ]
+    return json.dumps({"tasks": tasks}, indent=1) + "\n"
+
+
+def _jobs(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 1024:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to 1024")
+    return int(text)

@@ -1,0 +1,44 @@
+"""The same tasks as `ngbuild build`, for the `doit` command."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ngbuild.cli.progress import display
+from ngbuild.cli.selection import PIPELINE, shown
+from ngbuild.errors import PipelineError
+from ngbuild.tasks import scheduler
+from ngbuild.tasks.build import Build, building
+from ngbuild.tasks.pipeline import read_pipeline
+
+
+def doit_tasks(pipeline: str | os.PathLike[str] = PIPELINE) -> dict[str, Any]:
+    """Return what a dodo.py defines to build a pipeline: `globals().update(doit_tasks())`."""
+    try:
+        project = read_pipeline(Path(shown(Path(pipeline))))
+        defaults = project.select()
+        # `doit build:MODEL:TARGET` takes any target, as -t does.
+        named = [word.split(":")[1:] for word in sys.argv if word.startswith("build:")]
+        pairs = [
+            pair
+            for words in named
+            if "*" not in "".join(words) and len(words) == 2
+            for pair in project.select(words[:1], words[1:])
+        ]
+        goals = project.goals(list(dict.fromkeys([*defaults, *pairs])))
+    except PipelineError as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
+
+    @contextmanager
+    def shown_build() -> Iterator[Build]:
+        with display() as listener, building(project.folder, listener) as build:
+            yield build
+        print(listener.summary())
+
+    return scheduler.dodo_namespace(goals, defaults, shown_build)

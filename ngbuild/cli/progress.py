@@ -1,0 +1,155 @@
+"""How a build is shown: a live display on a terminal, and plain lines anywhere else."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, TextIO
+
+from ngbuild.tasks.build import Listener, Outcome
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_MOST_ERRORS = 10  # one fault in a generator can fail every kernel
+
+
+class Quiet(Listener):
+    """Shows notices and errors, and keeps count."""
+
+    def __init__(self) -> None:
+        self.counts = Counter[str]()
+        self._started = time.perf_counter()
+        self._errors: set[str] = set()
+        self._lock = threading.RLock()
+
+    def finish(self, outcome: Outcome) -> None:
+        with self._lock:
+            self.counts[outcome.status] += 1
+            if outcome.error and outcome.reason not in self._errors:
+                self._errors.add(outcome.reason)
+                if len(self._errors) <= _MOST_ERRORS:
+                    self._print(f"error: {outcome.name}: {outcome.reason}", sys.stderr)
+
+    def say(self, text: str) -> None:
+        self._print(text, sys.stderr)
+
+    def close(self) -> None:
+        """Take down whatever is not to stay on the screen."""
+
+    def summary(self) -> str:
+        statuses = ["ran", "cached", *(["failed"] if self.counts["failed"] else [])]
+        counts = "".join(f"{self.counts[status]} {status}, " for status in statuses)
+        return f"{counts}{time.perf_counter() - self._started:.1f} s"
+
+    def _print(self, text: str, file: TextIO) -> None:
+        with self._lock, suppress(BrokenPipeError):  # a reader that left must not fail a task
+            print(printable(text), file=file, flush=True)
+
+
+class Lines(Quiet):
+    """Adds a line for each task that ran."""
+
+    def finish(self, outcome: Outcome) -> None:
+        super().finish(outcome)
+        if outcome.status == "ran":
+            self._print(f"{outcome.name}  {outcome.seconds:.2f} s  {outcome.reason}", sys.stdout)
+
+    def say(self, text: str) -> None:
+        self._print(text, sys.stdout)
+
+
+class Live(Lines):
+    """Adds a bar with the running tasks. rich is not even imported unless a task runs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._total = 0
+        self._running: list[str] = []
+        self._bar: Progress | None = None
+        self._is_closed = False
+
+    def expect(self, count: int) -> None:
+        self._total += count
+
+    def start(self, name: str) -> None:
+        with self._lock:
+            self._running.append(name)
+            if self._bar is None and not self._is_closed:
+                self._bar = _new_bar()
+            self._update()
+
+    def finish(self, outcome: Outcome) -> None:
+        with self._lock:
+            self._running = [name for name in self._running if name != outcome.name]
+            # Kernels are too many to list, and go by in the bar.
+            is_kernel = outcome.stage in ("emit", "compile")
+            (Quiet if is_kernel else Lines).finish(self, outcome)
+            self._update()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._bar:
+                self._bar.stop()
+            self._bar, self._is_closed = None, True
+
+    def _update(self) -> None:
+        if self._bar:
+            (task,) = self._bar.task_ids
+            done, running = self.counts.total(), "  ".join(self._running)
+            self._bar.update(task, total=self._total, completed=done, description=running)
+
+    def _print(self, text: str, file: TextIO) -> None:
+        with self._lock:
+            if self._bar and file.isatty():
+                style = "red" if text.startswith("error: ") else None
+                self._bar.console.out(printable(text), style=style, highlight=False)
+            else:
+                super()._print(text, file)
+
+
+def _new_bar() -> Progress:
+    from rich import progress, table
+
+    names = table.Column(ratio=1, no_wrap=True, overflow="ellipsis")
+    bar = progress.Progress(
+        progress.SpinnerColumn(),
+        progress.BarColumn(bar_width=24),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.description}", style="dim", markup=False, table_column=names),
+        transient=True,
+        expand=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    bar.add_task("")
+    bar.start()
+    return bar
+
+
+def printable(text: str) -> str:
+    """Names come from models, and must not be able to send commands to a terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Lay rows out in columns."""
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+@contextmanager
+def display(quiet: bool = False) -> Iterator[Quiet]:
+    is_live = sys.stdout.isatty() and os.environ.get("TERM") != "dumb" and not os.environ.get("CI")
+    listener = Quiet() if quiet else Live() if is_live else Lines()
+    try:
+        yield listener
+    finally:
+        listener.close()

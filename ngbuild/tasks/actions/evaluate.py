@@ -1,0 +1,52 @@
+"""Import a model that exists in memory: one that a user's function returns, or passes in."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ngbuild.errors import ModelError
+from ngbuild.frontends.options import ImportOptions
+from ngbuild.ir.model import Model
+from ngbuild.tasks.actions.read import import_options, store_model
+from ngbuild.tasks.actions.user_code import user_code
+
+if TYPE_CHECKING:
+    from ngbuild.tasks.action import Call
+
+
+def run(call: Call) -> dict[str, Any]:
+    os.chdir(call.places["project"])  # so that its paths mean what those in the pipeline do
+    with user_code(call.options["function"], call.places["project"]) as function:
+        value = function()
+    try:
+        return store_value(call, value)
+    except ModelError as error:
+        raise ModelError(f"{call.options['function']}: {error}") from None
+
+
+def store_value(call: Call, value: object) -> dict[str, Any]:
+    return store_model(call, _as_model(value, import_options(call.options)))
+
+
+def _as_model(value: Any, options: ImportOptions) -> Model:
+    if isinstance(value, Model):
+        if options != ImportOptions():
+            raise ModelError("dims, inputs and outputs cannot be applied to an imported Model")
+        return value
+    if hasattr(value, "to_model"):
+        model: Model = value.to_model(options)
+        return model
+    if type(value).__name__ == "ModelProto":
+        from ngbuild.frontends import onnx
+
+        with tempfile.TemporaryDirectory(prefix="ngbuild-") as folder:
+            path = Path(folder, "model.onnx")
+            path.write_bytes(value.SerializeToString())
+            try:
+                return onnx.load(path, options)
+            except ModelError as error:
+                raise ModelError(str(error).removeprefix(f"{path}: ")) from None
+    raise ModelError(f"expected an ngbuild.Graph or an onnx.ModelProto, not {type(value).__name__}")

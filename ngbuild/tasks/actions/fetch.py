@@ -1,0 +1,60 @@
+"""Download a model from the Hugging Face Hub, with its external data."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from huggingface_hub import hf_hub_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
+
+from ngbuild.errors import ModelError
+
+if TYPE_CHECKING:
+    from ngbuild.tasks.action import Call
+
+
+def run(call: Call) -> dict[str, Any]:
+    disable_progress_bars()
+    repository, file = call.options["repository"], call.options["file"]
+    path = _download(repository, call.options["revision"], file)
+    commit = path.parents[file.count("/")].name  # the cache holds snapshots/COMMIT/FILE
+    others = [
+        _download(repository, commit, posixpath.join(posixpath.dirname(file), location))
+        for location in _external_data(path)
+    ]
+    return {"commit": commit, "paths": [str(path), *map(str, others)]}
+
+
+def _download(repository: str, revision: str, file: str) -> Path:
+    try:
+        return Path(hf_hub_download(repository, file, revision=revision)).absolute()
+    except Exception as error:  # the library lets those of its HTTP client through
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise ModelError(
+            f"hf://{repository}@{revision}/{file} cannot be fetched: {cause}"
+        ) from None
+
+
+def _external_data(path: Path) -> list[str]:
+    """What is not ONNX, or points out of its folder, is left for the frontend to judge."""
+    from google.protobuf.message import DecodeError
+    from onnx import ModelProto
+
+    try:
+        locations = set(_locations(ModelProto.FromString(path.read_bytes())))
+    except DecodeError:
+        return []
+    return sorted(name for name in locations if not {"", ".."} & set(name.split("/")))
+
+
+def _locations(message: Any) -> Iterator[str]:
+    if message.DESCRIPTOR.name == "TensorProto":
+        yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for child in [value] if hasattr(value, "ListFields") else value:
+                yield from _locations(child)

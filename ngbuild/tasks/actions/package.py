@@ -1,0 +1,41 @@
+"""Write an artifact's manifest. This is where names come back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from ngbuild.runtime.manifest import BACKENDS, MANIFEST, File, Manifest, Tensor, Variant
+
+if TYPE_CHECKING:
+    from ngbuild.tasks.action import Call
+
+
+def run(call: Call) -> None:
+    """The outputs are the artifact's files, by their names in it."""
+    options = call.options
+    variants = tuple(
+        Variant(_tensors(options["inputs"], inputs), _tensors(options["outputs"], outputs))
+        for inputs, outputs in json.loads(call.read("signature"))
+    )
+    files = {
+        role: File.for_role(role, call.path(role).stat().st_size, call.inputs[role])
+        for role in BACKENDS[options["backend"]]
+    }
+    manifest = Manifest(
+        options["backend"],
+        options["target"],
+        variants,
+        files,
+        options.get("triple", ""),
+        tuple(options.get("features", ())),
+        tuple(json.loads(call.read("nodes"))),
+    )
+    call.outputs.update({file.name: file.sha256 for file in files.values()})
+    call.write(MANIFEST, manifest.dump())
+
+
+def _tensors(names: Iterable[str], types: Iterable[Any]) -> tuple[Tensor, ...]:
+    pairs = zip(names, types, strict=True)
+    return tuple(Tensor(name, tuple(shape), dtype) for name, (dtype, shape) in pairs)

@@ -1,0 +1,38 @@
+"""Calling the user's own functions."""
+
+import importlib
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ngbuild.errors import BuildError, PipelineError, suggestion
+
+
+@contextmanager
+def user_code(reference: str, project: str) -> Iterator[Any]:
+    """Yield what `module:name` refers to. A failure shows the user's part of the traceback."""
+    module_name, _, name = reference.partition(":")
+    sys.path.insert(0, project)
+    importlib.invalidate_caches()
+    try:
+        module = importlib.import_module(module_name)
+        if not callable(function := getattr(module, name, None)):
+            hint = suggestion(name, vars(module))
+            raise PipelineError(f"the module {module_name} has no function {name!r}{hint}")
+        yield function
+    except PipelineError:
+        raise
+    except (Exception, SystemExit) as error:
+        report = traceback.TracebackException.from_exception(error)
+        while report.stack and _is_machinery(report.stack[0].filename):
+            del report.stack[0]
+        raise BuildError(f"{reference} failed\n{''.join(report.format()).rstrip()}") from None
+    finally:
+        if project in sys.path:
+            sys.path.remove(project)
+
+
+def _is_machinery(filename: str) -> bool:
+    return "importlib" in filename or "/ngbuild/tasks/" in filename

@@ -1,0 +1,58 @@
+"""Files that appear whole or not at all, and evidence that a file has not changed."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+SECOND = 10**9  # in the unit of time stamps
+# Kernels stamp files from a clock that ticks every 1 to 10 ms.
+_TICK = SECOND // 50
+
+
+def digest_bytes(data: bytes | memoryview) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb", buffering=0) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def signature(stat: os.stat_result) -> list[int]:
+    """What any write changes. Size and mtime can be put back, but ctime cannot."""
+    return [stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+
+
+def has_fine_stamps(stat: os.stat_result) -> bool:
+    """Whether the file system keeps fractions of a second."""
+    return stat.st_ctime_ns % SECOND != 0
+
+
+def was_settled(stat: os.stat_result, moment: int) -> bool:
+    """Whether any write after `moment` would have given the file another signature.
+
+    A file that was written in the same tick of the clock could be written again unnoticed.
+    """
+    margin = _TICK if has_fine_stamps(stat) else 2 * SECOND
+    return stat.st_ctime_ns < moment - margin
+
+
+@contextmanager
+def draft(folder: Path) -> Iterator[Path]:
+    """Yield a new name in `folder`, to be written and then renamed. A failure leaves nothing."""
+    path = folder / f".draft-{os.urandom(8).hex()}"
+    try:
+        yield path
+    except OSError as error:
+        error.filename = error.filename or str(folder)  # a failed write does not say where
+        raise
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def describe_os_error(error: OSError) -> str:
+    return f"{error.filename}: {error.strerror}" if error.filename else str(error)

@@ -1,0 +1,92 @@
+"""`ngbuild.compile`: a build with no pipeline file, whose artifact is loaded and not kept."""
+
+from __future__ import annotations
+
+import operator
+import os
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ngbuild import runtime
+from ngbuild.errors import PipelineError
+from ngbuild.tasks import scheduler
+from ngbuild.tasks.artifact import publish
+from ngbuild.tasks.build import Listener, building
+from ngbuild.tasks.project import Project
+from ngbuild.tasks.spec import (
+    PRECISIONS,
+    Gradient,
+    InMemory,
+    ModelSpec,
+    Source,
+    choose,
+    parse_source,
+    variants,
+)
+
+if TYPE_CHECKING:
+    from ngbuild.runtime import Model
+
+
+def compile(
+    source: str | os.PathLike[str] | object,
+    target: str = "cpu",
+    dims: Mapping[str, int | Sequence[int]] | None = None,
+    precision: str = "fp32",
+    *,
+    inputs: Iterable[str] = (),
+    outputs: Iterable[str] = (),
+    grad: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+) -> Model:
+    """Build a model through the store, and load it.
+
+    `source` is an `ngbuild.Graph`, an `onnx.ModelProto`, or whatever `source` can be in a
+    pipeline file. The other arguments mean what they do there, and `threads` is that of `load`.
+    """
+    here = Path.cwd()
+    spec = ModelSpec(
+        "model",
+        _source(source, here),
+        here,
+        precision=choose("precision", precision, PRECISIONS),
+        dims=variants({name: _lengths(name, value) for name, value in (dims or {}).items()}),
+        inputs=_names(inputs),
+        outputs=_names(outputs),
+        grad=None if grad is None else _gradient(grad),
+    )
+    project = Project(here, {spec.name: spec})
+    (goal,) = project.goals(project.select(targets=[target]), publish=False).values()
+    with building(None, Listener()) as build:
+        scheduler.run(build, [goal])
+        if build.errors:
+            raise build.errors[0]
+        # A loaded model holds its files open, so it outlives this folder and the store.
+        with tempfile.TemporaryDirectory(dir=build.site.store.drafts) as folder:
+            publish(build.site.store, goal.result.outputs, Path(folder))
+            return runtime.load(folder, threads=threads)
+
+
+def _source(source: object, folder: Path) -> Source:
+    if isinstance(source, str):
+        return parse_source(source, folder)
+    return folder / os.fsdecode(source) if isinstance(source, os.PathLike) else InMemory(source)
+
+
+def _lengths(name: str, value: Any) -> list[int]:
+    try:
+        return list(map(operator.index, value if isinstance(value, Iterable) else [value]))
+    except TypeError:
+        raise PipelineError(f"dims: {name} must be a whole number or a list of them") from None
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
+
+
+def _gradient(grad: Mapping[str, Any]) -> Gradient:
+    if set(grad) != {"of", "wrt"}:
+        raise PipelineError("grad takes `of`, an output, and `wrt`, a list of inputs or weights")
+    return Gradient(grad["of"], _names(grad["wrt"]))

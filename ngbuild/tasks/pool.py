@@ -1,0 +1,193 @@
+"""Worker processes, started when first needed and kept for later builds.
+
+Actions run apart from the build because LLVM holds a global lock, and aborts on some errors.
+Workers are not started by `multiprocessing`, which would run the user's `__main__` again.
+"""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ngbuild import errors
+from ngbuild.errors import BuildError
+from ngbuild.tasks.action import Action
+from ngbuild.tasks.store import Result, Store
+
+_BOOT = (
+    "import sys; requests, replies, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]\n"
+    "from ngbuild.tasks.worker import serve; serve(int(requests), int(replies))"
+)
+_LIFETIME = 2000  # actions; LLVM leaks a little with each
+
+_everyone: weakref.WeakSet[_Worker] = weakref.WeakSet()
+_idle: list[_Worker] = []  # the last has the most imported
+
+
+class CodeChangedError(BuildError):
+    """The code on disk is no longer that which an action's key describes."""
+
+
+class _Worker:
+    def __init__(self, private: bool) -> None:
+        self.served = 0
+        self._environment = dict(os.environ)
+        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        (their_in, our_out), (our_in, their_out) = os.pipe(), os.pipe()
+        self._requests = open(our_out, "wb", buffering=0)  # noqa: SIM115
+        self._replies = open(our_in, "rb", buffering=0)  # noqa: SIM115
+        # Only a user's own function has any use for a pool of BLAS threads.
+        defaults = {"PYTHONHASHSEED": "0"} | ({} if private else {"OPENBLAS_NUM_THREADS": "1"})
+        path = map(os.path.abspath, sys.path)
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, str(their_in), str(their_out), *path],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=(their_in, their_out),
+                env=defaults | self._environment,
+                start_new_session=True,  # Ctrl-C is for the build, which then stops its workers
+            )
+        finally:
+            os.close(their_in)
+            os.close(their_out)
+        _everyone.add(self)
+
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def ask(self, request: dict[str, Any]) -> tuple[dict[str, Any], str]:
+        """Return the reply, and what the worker printed meanwhile."""
+        if (environment := dict(os.environ)) != self._environment:
+            self._environment = environment
+            request = {**request, "environment": environment}
+        self.served += 1
+        unsent, reply = json.dumps(request).encode() + b"\n", bytearray()
+        with suppress(BrokenPipeError):
+            while unsent:
+                unsent = unsent[self._requests.write(unsent) :]
+        while not reply.endswith(b"\n") and (chunk := self._replies.read(1 << 16)):
+            reply += chunk
+        self._log.seek(0)
+        if printed := self._log.read().decode(errors="replace").rstrip():
+            self._log.truncate(0)
+        if not reply.endswith(b"\n"):
+            raise BuildError(f"the worker {_fate(self._process.wait())}\n{printed}".rstrip())
+        return json.loads(reply), printed
+
+    def kill(self) -> None:
+        if self.is_alive():
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def stop(self) -> None:
+        self.kill()
+        self._process.wait()
+        self.disown()
+
+    def disown(self) -> None:
+        for file in (self._requests, self._replies, self._log):
+            file.close()
+        self._process.poll()  # in a forked child, this learns that the process is not its own
+        _everyone.discard(self)
+
+
+def _fate(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    hint = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""
+    return f"was ended by signal {-status} ({signal.strsignal(-status)}){hint}"
+
+
+class Pool:
+    """Runs the actions of one build. `on_print` is given whatever they print."""
+
+    def __init__(self, store: Store, on_print: Callable[[str], None]) -> None:
+        self._layers = [str(layer) for layer in store.layers]
+        self._on_print = on_print
+        self._busy: set[_Worker] = set()
+        self._lock = threading.Lock()
+        self.cancelled = False
+
+    def run(self, action: Action, private: bool = False) -> Result:
+        """Run an action. A `private` one gets a process to itself, as it may leave state behind."""
+        request = {
+            "function": action.function,
+            "code": action.code.parts,
+            "inputs": action.inputs,
+            "options": action.options,
+            "places": action.places,
+            "store": self._layers,
+        }
+        while True:
+            worker = self._hire(private)
+            reusable = False
+            try:
+                reply, printed = worker.ask(request)
+                reusable = not private and "outdated" not in reply and worker.served < _LIFETIME
+            finally:
+                with self._lock:
+                    self._busy.discard(worker)
+                    if reusable and not self.cancelled:
+                        _idle.append(worker)
+                    else:
+                        worker.stop()
+            if "outdated" not in reply:
+                break
+            if worker.served == 1:
+                raise CodeChangedError("the code of this task keeps changing while it runs")
+        if printed:
+            self._on_print(printed)
+        if "error" in reply:
+            raise getattr(errors, reply["error"], BuildError)(reply["message"])
+        return Result(reply["outputs"], reply["facts"])
+
+    def cancel(self) -> None:
+        """End the actions that are running, and refuse any more."""
+        with self._lock:
+            self.cancelled = True
+            for worker in self._busy:
+                worker.kill()
+
+    def _hire(self, private: bool) -> _Worker:
+        with self._lock:
+            if self.cancelled:
+                raise BuildError("the build was interrupted")
+            worker = (None if private else _take_idle()) or _Worker(private)
+            self._busy.add(worker)
+            return worker
+
+
+def _take_idle() -> _Worker | None:
+    with suppress(IndexError):
+        while not (worker := _idle.pop()).is_alive():
+            worker.stop()
+        return worker
+    return None
+
+
+@atexit.register
+def _stop_idle() -> None:
+    while worker := _take_idle():
+        worker.stop()
+
+
+def _disown_all() -> None:
+    """A forked child must neither talk to its parent's workers nor keep them alive."""
+    _idle.clear()
+    for worker in list(_everyone):
+        worker.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,193 @@
+"""The `import` step, for each kind of source.
+
+Its outputs are `module`, `nodes` (their names) and `weight/SLOT`. Its facts are the names of the
+`inputs`, `outputs` and `weights`.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from ngbuild.errors import BuildError, ModelError, PipelineError, suggestion
+from ngbuild.tasks import code, files
+from ngbuild.tasks.action import ACTIONS, Action, Call
+from ngbuild.tasks.code import Code
+from ngbuild.tasks.spec import Function, HubFile, InMemory, ModelSpec
+from ngbuild.tasks.step import Site, Step
+from ngbuild.tasks.store import Result, Store, name_of
+
+_ATTEMPTS = 3
+
+
+def import_step(spec: ModelSpec, refresh: bool) -> Step:
+    match spec.source:
+        case Path():
+            return _FileImport(spec, spec.source)
+        case HubFile():
+            return _HubImport(spec, spec.source, refresh)
+        case Function() | InMemory():
+            return _LiveImport(spec)
+
+
+def weight_labels(imported: Result) -> dict[str, str]:
+    return {f"weight/{slot}": name for slot, name in enumerate(imported.facts["weights"])}
+
+
+def _options(spec: ModelSpec) -> dict[str, Any]:
+    return {"dims": spec.dims, "inputs": spec.inputs, "outputs": spec.outputs}
+
+
+class _FileImport(Step):
+    """Its key holds every file that the frontend reads.
+
+    Which those are follows from the first file and the options, so a note under their key lists
+    the others. Without the note there is no hit, as results are recorded under whole keys only.
+    """
+
+    def __init__(self, spec: ModelSpec, path: Path) -> None:
+        super().__init__("import", [spec.name], [])
+        self._spec = spec
+        self._path = path
+
+    def identify(self, site: Site) -> Action | None:
+        first = self._first(site.store)
+        return self._whole(site.store, first, site.store.read("notes", first.key) or ())
+
+    def execute(self, site: Site, action: Action) -> Result:
+        for _ in range(_ATTEMPTS):
+            started = time.time_ns()
+            result = site.pool.run(action)
+            first, others = self._first(site.store), result.facts["files"]
+            before, action = action, self._whole(site.store, first, others)
+            # A file that was being written must not have its new digest tied to its old content.
+            if before.inputs["source"] == action.inputs["source"] and all(
+                before.inputs.get(f"file/{name}") == action.inputs.get(f"file/{name}")
+                or files.was_settled((self._path.parent / name).stat(), started)
+                for name in others
+            ):
+                site.store.remember(action.key, result)
+                if others:
+                    site.store.note("notes", first.key, others)
+                self.action = action
+                return result
+        raise BuildError(f"{self._path} keeps changing while it is read")
+
+    def _first(self, store: Store) -> Action:
+        try:
+            digest, frontend = store.fingerprint(self._path), _frontend(self._path)
+        except OSError as error:
+            raise ModelError(_unreadable(self._path, error)) from None
+        options = {"frontend": frontend, **_options(self._spec)}
+        action = Action.of("read", {"source": digest}, options, frontend)
+        return replace(action, places={"source": str(self._path)})
+
+    def _whole(self, store: Store, first: Action, others: Iterable[str]) -> Action:
+        inputs, labels = dict(first.inputs), {"source": self._path.name}
+        for name in others:
+            labels[f"file/{name}"] = name
+            try:
+                inputs[f"file/{name}"] = store.fingerprint(self._path.parent / name)
+            except OSError:
+                inputs[f"file/{name}"] = ""  # the frontend will say what is wrong with it
+        return replace(first, inputs=inputs, labels=labels)
+
+
+def _frontend(path: Path) -> str:
+    """Go by the file's name, or else by how it starts."""
+    with path.open("rb") as file:
+        start = file.read(64)
+    if path.suffix.lower() == ".onnx":
+        return "ngbuild.frontends.onnx"
+    if path.suffix.lower() == ".ngb" or b"ngbuild.json" in start:
+        return "ngbuild.frontends.saved"
+    if path.suffix.lower() in (".json", ".gz") or start.startswith((b"[", b"{", b"\x1f\x8b")):
+        return "ngbuild.frontends.ngraph"
+    return "ngbuild.frontends.onnx"
+
+
+def _unreadable(path: Path, error: OSError) -> str:
+    if isinstance(error, FileNotFoundError):
+        neighbours = (neighbour.name for neighbour in path.parent.glob("*"))
+        return f"{path}: the file does not exist{suggestion(path.name, neighbours)}"
+    return f"{path}: {error.strerror}"
+
+
+class _HubImport(_FileImport):
+    """A revision is pinned to a commit in the store, and stays there until it is refreshed."""
+
+    def __init__(self, spec: ModelSpec, source: HubFile, refresh: bool) -> None:
+        super().__init__(spec, Path(source.file))
+        self._source = source
+        self._refresh = refresh
+        self._pin = name_of("hub", str(source))
+        self._is_fetched = False
+
+    def identify(self, site: Site) -> Action | None:
+        if not self._is_fetched and not self._refresh:
+            pin = site.store.read("pins", self._pin)
+            if pin and all(Path(path).is_file() for path in pin["paths"]):
+                self._use(site, pin)
+        return super().identify(site) if self._is_fetched else None
+
+    def prepare(self, site: Site) -> None:
+        request = asdict(self._source)
+        if not self._refresh and (pin := site.store.read("pins", self._pin)):
+            request["revision"] = pin["commit"]
+        site.say(f"{self.model}: fetching {self._source}")
+        # The hub's library reads its settings from the environment once, on import.
+        fetched = site.pool.run(Action(f"{ACTIONS}.fetch:run", Code({}), {}, request), private=True)
+        site.store.note("pins", self._pin, fetched.facts)
+        self._use(site, fetched.facts)
+
+    def _use(self, site: Site, pin: Mapping[str, Any]) -> None:
+        self._path, self._is_fetched = Path(pin["paths"][0]), True
+        site.say(f"{self.model}: {self._source} is at commit {pin['commit']}")
+
+
+class _LiveImport(Step):
+    """A function is called in every build, and its graph is fingerprinted as a file would be.
+
+    Nothing else is sound: it may read files from C, the environment, a database or the clock.
+    """
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__("import", [spec.name], [], where=spec.places.get("source", ""))
+        self._spec = spec
+        self._made: Result | None = None
+
+    def identify(self, site: Site) -> Action | None:
+        if self._made is None:
+            return None
+        labels = {"module": "the graph", "nodes": "node names", **weight_labels(self._made)}
+        return Action("", Code({}), self._made.outputs, {"names": self._made.facts}, labels=labels)
+
+    def prepare(self, site: Site) -> None:
+        source, project = self._spec.source, self._spec.project
+        if isinstance(source, InMemory):
+            from ngbuild.tasks.actions.evaluate import store_value
+
+            call = Call(site.store, {}, _options(self._spec), {})
+            self._made = Result(call.outputs, store_value(call, source.value))
+        elif isinstance(source, Function):
+            require_module(source.reference, project)
+            options = {"function": source.reference, **_options(self._spec)}
+            action = Action(
+                f"{ACTIONS}.evaluate:run", Code({}), {}, options, {"project": str(project)}
+            )
+            self._made = site.pool.run(action, private=True)
+
+    def execute(self, site: Site, action: Action) -> Result:
+        assert self._made is not None
+        site.store.remember(action.key, self._made)
+        return self._made
+
+
+def require_module(reference: str, project: Path) -> None:
+    module = reference.partition(":")[0]
+    if not code.exists(module, project):
+        hint = suggestion(module, (file.stem for file in project.glob("*.py")))
+        raise PipelineError(f"there is no module {module!r} in {project}, or installed{hint}")

@@ -1,0 +1,76 @@
+"""A step is one task of a build: what it waits for, and the action that it comes to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ngbuild.tasks.action import Action
+from ngbuild.tasks.pool import Pool
+from ngbuild.tasks.store import Result, Store
+
+Stage = Literal["import", "pass", "emit", "compile", "weights", "link", "package"]
+
+
+@dataclass(frozen=True)
+class Site:
+    """What steps work with."""
+
+    store: Store
+    pool: Pool
+    say: Callable[[str], None]
+
+
+class Step:
+    """A task of one build, named STAGE:MODEL[:DETAIL...].
+
+    `describe` is called once `needs` have results. `fan_out` names further needs, such as kernels,
+    that are known only from the result of the first. `where` is the place in the pipeline file to
+    blame if the action finds its options wrong.
+    """
+
+    if_unchanged = "its result is no longer in the store, or is damaged"
+
+    def __init__(
+        self,
+        stage: Stage,
+        path: Sequence[str],
+        needs: Sequence[Step],
+        describe: Callable[[], Action] | None = None,
+        fan_out: Callable[[], Sequence[Step]] | None = None,
+        where: str = "",
+    ) -> None:
+        self.stage = stage
+        self.model = path[0]
+        self.name = ":".join([stage, *path])
+        self.needs = list(needs)
+        self.describe = describe
+        self.fan_out = fan_out
+        self.where = where
+        self.action: Action | None = None
+        self.done: Result | None = None
+
+    @property
+    def result(self) -> Result:
+        assert self.done is not None, f"{self.name} has not finished"
+        return self.done
+
+    def __getitem__(self, output: str) -> str:
+        """The digest of one of its outputs."""
+        return self.result.outputs[output]
+
+    def identify(self, site: Site) -> Action | None:
+        """Say what the action is, or None if that takes slow work: see `prepare`."""
+        return self.describe() if self.describe else None
+
+    def prepare(self, site: Site) -> None:
+        """Do whatever `identify` needs. This does not count as running."""
+
+    def lookup(self, site: Site, action: Action) -> Result | None:
+        return site.store.lookup(action.key)
+
+    def execute(self, site: Site, action: Action) -> Result:
+        result = site.pool.run(action)
+        site.store.remember(action.key, result)
+        return result

@@ -1,0 +1,147 @@
+"""Measuring, checking and shrinking the store.
+
+Builds hold a shared lock on it, and whatever removes good files holds an exclusive one.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ngbuild.errors import PipelineError
+from ngbuild.tasks import files
+from ngbuild.tasks.store import BLOCK, Store, locked
+
+DEFAULT_CAP = "10G"
+_EVICTABLE = ("actions", "notes", "stamps")
+_RECORDS = (*_EVICTABLE, "pins")
+_HEADROOM = 0.8  # shrinking to the cap itself would mean shrinking after every build
+
+
+@dataclass(frozen=True)
+class Usage:
+    actions: int
+    blobs: int
+    bytes: int
+
+
+def parse_size(text: str) -> int:
+    """Read a size such as 500M or 1.5 GiB."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([KMGT])I?)?B?", text.strip().upper())
+    if not match:
+        raise PipelineError(f"{text!r} is not a size: write one such as 500M or 20G")
+    return int(float(match[1]) * (1 << 10 * " KMGT".index(match[2] or " ")))
+
+
+def size_cap() -> int:
+    try:
+        return parse_size(os.environ.get("NGBUILD_CACHE_SIZE") or DEFAULT_CAP)
+    except PipelineError as error:
+        raise PipelineError(f"NGBUILD_CACHE_SIZE: {error}") from None
+
+
+def usage(store: Store) -> Usage:
+    listings = {kind: _listing(store, kind) for kind in ("blobs", *_RECORDS)}
+    total = sum(_size(stat) for listing in listings.values() for stat in listing.values())
+    return Usage(len(listings["actions"]), len(listings["blobs"]), total)
+
+
+def damaged(store: Store) -> list[Path]:
+    """Read everything, and list the files that are not what their names say."""
+    found = [path for path in _listing(store, "blobs") if files.digest_file(path) != path.name]
+    lost = {path.name for path in found}
+    for kind in _RECORDS:
+        for path in _listing(store, kind):
+            record = store.read(kind, path.name)
+            blobs = record["outputs"].values() if record and kind == "actions" else ()
+            if record is None or any(
+                blob in lost or not store.path("blobs", blob).exists() for blob in blobs
+            ):
+                found.append(path)
+    return found
+
+
+@contextmanager
+def exclusively(store: Store, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Wait until no build uses the store, and keep new ones waiting."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(store.root, fcntl.LOCK_EX | fcntl.LOCK_NB))
+        except BlockingIOError:
+            on_wait()
+            stack.enter_context(locked(store.root, fcntl.LOCK_EX))
+        yield
+
+
+def shrink(store: Store, size: int) -> None:
+    """Keep the most recently used records that fit in `size` with their blobs. Needs the lock."""
+    blobs = _listing(store, "blobs")
+    records = [(p, kind, s) for kind in _EVICTABLE for p, s in _listing(store, kind).items()]
+    records.sort(key=lambda record: record[2].st_mtime_ns, reverse=True)
+    kept: set[Path] = set()
+    total = 0
+    for path, kind, stat in records:
+        record = store.read(kind, path.name) if kind == "actions" else None
+        needed = (
+            {store.path("blobs", blob) for blob in record["outputs"].values()} if record else ()
+        )
+        new = [blob for blob in needed if blob in blobs and blob not in kept]
+        cost = _size(stat) + sum(_size(blobs[blob]) for blob in new)
+        if total + cost <= size:
+            kept.update(new)
+            total += cost
+        else:
+            path.unlink(missing_ok=True)
+    for blob in blobs.keys() - kept:
+        blob.unlink(missing_ok=True)
+    _sweep(store, total)
+
+
+def clear(store: Store) -> None:
+    """Remove everything. Needs the lock."""
+    for kind in ("blobs", *_RECORDS):
+        shutil.rmtree(store.root / kind, ignore_errors=True)
+    _sweep(store, 0)
+
+
+def tidy(store: Store, cap: int) -> None:
+    """After a build, enforce the cap. If others are building, leave it to the last of them."""
+    with suppress(OSError), locked(store.root, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        try:
+            total = sum(map(int, store.ledger.read_bytes().split()))
+        except (OSError, ValueError):
+            total = usage(store).bytes
+        if total > cap:
+            shrink(store, int(cap * _HEADROOM))
+        else:
+            _sweep(store, total)
+
+
+def _sweep(store: Store, total: int) -> None:
+    """Remove what killed builds left, and start the ledger again from `total`."""
+    for leftover in store.drafts.iterdir():
+        if leftover.is_dir():
+            shutil.rmtree(leftover, ignore_errors=True)
+        else:
+            leftover.unlink(missing_ok=True)
+    with store.ledger.open("a") as ledger:
+        ledger.truncate(0)
+        ledger.write(f"{total}\n")
+
+
+def _listing(store: Store, kind: str) -> dict[Path, os.stat_result]:
+    listing = {}
+    for path in (store.root / kind).glob("*/*"):
+        with suppress(FileNotFoundError):
+            listing[path] = path.stat()
+    return listing
+
+
+def _size(stat: os.stat_result) -> int:
+    return max(stat.st_size, BLOCK)

@@ -1,0 +1,92 @@
+"""A worker process: it reads requests and writes replies, a line of JSON each."""
+
+from __future__ import annotations
+
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+import traceback
+from importlib import machinery
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from ngbuild.errors import NgbuildError
+from ngbuild.tasks.action import Call, resolve
+from ngbuild.tasks.code import is_installed
+from ngbuild.tasks.files import describe_os_error, digest_bytes
+from ngbuild.tasks.store import Store
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_loaded: dict[str, str] = {}  # the digest of the source that each module was made from
+
+
+class _Loader(machinery.SourceFileLoader):
+    """Makes sure that the code that runs is the code that keys describe."""
+
+    def get_code(self, fullname: str) -> CodeType | None:
+        if self._is_editable() or fullname.startswith("ngbuild."):
+            _loaded[fullname] = digest_bytes(self.get_data(self.path))
+        return super().get_code(fullname)
+
+    def get_data(self, path: str) -> bytes:
+        # Python trusts bytecode if its source has the same size, and mtime to the second.
+        is_bytecode = path.endswith(".pyc") and self._is_editable()
+        if is_bytecode and os.stat(path).st_mtime_ns <= os.stat(self.path).st_ctime_ns:
+            raise OSError("the source may be newer")
+        return super().get_data(path)
+
+    def _is_editable(self) -> bool:
+        return not is_installed(self.path) and not self.path.startswith(_STANDARD_LIBRARY)
+
+
+def serve(requests_descriptor: int, replies_descriptor: int) -> None:
+    loaders = [
+        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+        (_Loader, machinery.SOURCE_SUFFIXES),
+        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+    ]
+    sys.path_hooks.insert(0, machinery.FileFinder.path_hook(*loaders))
+    sys.path_importer_cache.clear()
+    for descriptor in (requests_descriptor, replies_descriptor):
+        os.set_inheritable(descriptor, False)
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests_descriptor, requests), daemon=True).start()
+    with open(replies_descriptor, "w") as replies:
+        while True:
+            reply = _answer(json.loads(requests.get()))
+            sys.stdout.flush()
+            print(json.dumps(reply), file=replies, flush=True)
+
+
+def _listen(descriptor: int, requests: queue.SimpleQueue[bytes]) -> None:
+    """Pass requests on. When the build ends, even by SIGKILL, end this worker and its children."""
+    with open(descriptor, "rb") as lines:
+        for line in lines:
+            requests.put(line)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def _answer(request: dict[str, Any]) -> dict[str, Any]:
+    if "environment" in request:
+        os.environ.clear()
+        os.environ.update(request["environment"])
+    store = Store([Path(layer) for layer in request["store"]])
+    call = Call(store, request["inputs"], request["options"], request["places"])
+    try:
+        facts = resolve(request["function"])(call)
+        reply = {"outputs": call.outputs, "facts": facts or {}}
+    except NgbuildError as error:
+        reply = {"error": type(error).__name__, "message": str(error)}
+    except OSError as error:
+        reply = {"error": "BuildError", "message": describe_os_error(error)}
+    except MemoryError:
+        reply = {"error": "BuildError", "message": "out of memory: try fewer jobs, with -j 1"}
+    except Exception:
+        reply = {"error": "BuildError", "message": f"internal error\n{traceback.format_exc()}"}
+    if any(_loaded.get(module, digest) != digest for module, digest in request["code"].items()):
+        return {"outdated": True}
+    return reply

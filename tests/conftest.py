@@ -1,0 +1,13 @@
+import os
+
+import pytest
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _temporary_store(tmp_path_factory):
+    """Keep the tests away from the user's store and settings."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("NGBUILD_CACHE_SIZE", "NGBUILD_REMOTE"):
+            patch.delenv(name, raising=False)
+        patch.setenv("NGBUILD_CACHE", os.fspath(tmp_path_factory.mktemp("store")))
+        yield
