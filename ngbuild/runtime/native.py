@@ -6,6 +6,7 @@ import json
 import os
 import struct
 import sys
+import time
 from collections.abc import Sequence
 from ctypes import byref
 from functools import cached_property
@@ -74,9 +75,13 @@ class NativeModel(Model):
         counted = Trace()
         self._execute(variant, inputs, byref(counted))
         events = np.zeros((runs, counted.count), EVENT)
+        latencies = []
         for row in events:
+            start = time.perf_counter()
+            self._execute(variant, inputs)
+            latencies.append(time.perf_counter() - start)
             self._execute(variant, inputs, byref(Trace(row.ctypes.data, len(row))))
-        return summarise(events, self._counter)
+        return summarise(events, float(np.median(latencies)), self._counter)
 
     @cached_property
     def _plan(self) -> Any:
@@ -105,9 +110,7 @@ class NativeModel(Model):
         where = f", in {'one of the nodes' if len(nodes) > 1 else 'node'} {listed}" if nodes else ""
         if status == Status.DIVISION:
             return DivisionByZeroError(f"integer division by zero{where}")
-        return IndexOutOfRangeError(
-            f"index {fault.value} is out of range for an axis of length {fault.size}{where}"
-        )
+        return IndexOutOfRangeError(f"{IndexOutOfRangeError.of(fault.value, fault.size)}{where}")
 
 
 def _open_library(folder: Path, manifest: Manifest) -> Library:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import zip_longest
 
 import numpy as np
@@ -54,10 +55,14 @@ class Profile:
 
     steps: tuple[Counter, ...]
     timeline: tuple[Span, ...]
+    latency: float  # the median of as many calls with the counters off, made in between
 
-    @property
+    @cached_property
     def seconds(self) -> float:
         return sum(step.seconds for step in self.steps)
+
+    def share(self, counter: Counter) -> float:
+        return counter.seconds / self.seconds if self.seconds else 0.0
 
     def by_kernel(self) -> list[Counter]:
         """One counter per distinct kernel, slowest first."""
@@ -90,10 +95,10 @@ def _total(steps: Sequence[Counter]) -> Counter:
     )
 
 
-def summarise(events: Array, describe: Callable[[int], Counter]) -> Profile:
+def summarise(events: Array, latency: float, describe: Callable[[int], Counter]) -> Profile:
     """`events` has a row per run. All runs take the same steps, so the columns line up."""
     if not events.size:
-        return Profile((), ())
+        return Profile((), (), latency)
     seconds = (events["end"] - events["start"]) / 1e9
     typical = events[np.argsort(seconds.sum(axis=1))[len(events) // 2]].tolist()
     columns: dict[int, dict[tuple[int, int], list[int]]] = defaultdict(lambda: defaultdict(list))
@@ -118,4 +123,4 @@ def summarise(events: Array, describe: Callable[[int], Counter]) -> Profile:
         Span(steps[step], phase, (start - zero) / 1e9, (end - zero) / 1e9)
         for step, phase, _, start, end in typical
     )
-    return Profile(tuple(steps.values()), tuple(timeline))
+    return Profile(tuple(steps.values()), tuple(timeline), latency)
