@@ -7,9 +7,9 @@ one opset and is an input in the next is simply one parameter.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -21,7 +21,12 @@ from ngbuild.ir import Array, Value
 Results = Value | Sequence[Value | None]
 Ints = Sequence[int]
 StaticInts = Value | Ints  # an input, or the attribute that it replaced
+_Choice = TypeVar("_Choice")
 _Function = TypeVar("_Function", bound=Callable[..., Results])
+
+
+class DataDependentShapeError(ModelError):
+    """From an operator that can be imported only when its input is known at build time."""
 
 
 @dataclass(frozen=True)
@@ -50,10 +55,18 @@ def require(condition: object, problem: str) -> None:
         raise ModelError(problem)
 
 
-def choose(name: str, value: Any, choices: dict[Any, Any]) -> Any:
+def choose(name: str, value: object, choices: Mapping[Any, _Choice]) -> _Choice:
     """Look up the meaning of an attribute."""
     require(value in choices, f"{name} is {value!r}, not one of {', '.join(map(str, choices))}")
     return choices[value]
+
+
+class Inline(Protocol):
+    """Converts a subgraph. If it may run in vain, the scalar `live` says whether it counts."""
+
+    def __call__(
+        self, body: Body, arguments: Sequence[Value], live: Value | None = None
+    ) -> list[Value]: ...
 
 
 @dataclass(frozen=True)
@@ -63,7 +76,8 @@ class Call:
     node: SourceNode
     opset: int
     constants: Constants
-    inline: Callable[[Body, Sequence[Value]], list[Value]]  # converts one of its subgraphs
+    inline: Inline
+    in_definition: bool  # whether the node belongs to an operator's definition, not to the model
 
     @property
     def op(self) -> str:

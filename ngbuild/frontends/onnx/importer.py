@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,13 +12,15 @@ from typing import Any
 from ngbuild.errors import ModelError, NgbuildError
 from ngbuild.frontends.onnx import limits, ops, schemas
 from ngbuild.frontends.onnx.constants import Constants
-from ngbuild.frontends.onnx.converter import Call, Converter, require
+from ngbuild.frontends.onnx.converter import Call, Converter, DataDependentShapeError, require
+from ngbuild.frontends.onnx.functions import BY_FUNCTION_BODY, standard_function
+from ngbuild.frontends.onnx.guards import guarded
 from ngbuild.frontends.onnx.source import Body, Function, Opsets, Reference, Source, SourceNode
 from ngbuild.ir import DType, Graph, TensorType, Value, build
 from ngbuild.ir.graph import originating
 
 # How Python objects to operands or attributes that make no sense, such as a list that is short.
-_MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_MISFITS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 class _LocatedError(ModelError):
@@ -30,6 +33,7 @@ class _Scope:
     values: ChainMap[str, Value | None] = field(default_factory=ChainMap)
     attributes: Mapping[str, Any] = field(default_factory=dict)  # of the enclosing function's call
     depth: int = 0
+    in_definition: bool = False
 
 
 class Importer:
@@ -74,7 +78,7 @@ class Importer:
         self._conversions += 1
         try:
             require(self._conversions <= limits.MAX_CONVERSIONS, "the model has too many nodes")
-            with originating(self.origins.setdefault(node, len(self.origins))):
+            with nullcontext() if scope.in_definition else originating(self._origin(node)):
                 results = self._results(node, scope)
                 named = {}
                 for position, name in enumerate(node.outputs):
@@ -88,9 +92,14 @@ class Importer:
             problem = str(error)
             if not isinstance(error, NgbuildError):
                 problem = f"its inputs and attributes do not fit together ({error})"
+            if scope.in_definition:  # the user knows only the node that it defines
+                raise ModelError(problem) from None
             raise _LocatedError(f"{node.qualified_op} node {node.label!r}: {problem}") from None
         self.converted.add(node)
         return named
+
+    def _origin(self, node: SourceNode) -> int:
+        return self.origins.setdefault(node, len(self.origins))
 
     def _results(self, node: SourceNode, scope: _Scope) -> Sequence[Value | None]:
         for name in filter(None, node.inputs):
@@ -100,26 +109,52 @@ class Importer:
             inputs.pop()
         attributes = _resolved(node.attributes, scope.attributes)
         if function := self._source.function(node):
-            return self._call(function, inputs, attributes, scope)
+            return self._call(function, node, inputs, attributes, scope)
+        opset = scope.opsets.get("", 1)
+        if node.qualified_op in BY_FUNCTION_BODY:
+            function = standard_function(node, opset, inputs, attributes)
+            return self._call(function, node, inputs, attributes, scope)
         converter = ops.CONVERTERS.get(node.qualified_op)
         if converter is None:
+            require(not scope.in_definition, f"it needs {node.op}, which is not supported")
             raise _LocatedError
-        opset = scope.opsets.get(node.domain, 1)
-        schemas.check(node, opset, converter, inputs, attributes)
-        call = Call(node, opset, self.constants, partial(self._inline, scope))
-        return _apply(converter, call, inputs, attributes)
+        if not node.domain:
+            schemas.check_attributes(node.op, opset, attributes)
+        schemas.check_arguments(converter, inputs, attributes)
+        call = Call(
+            node, opset, self.constants, partial(self._subgraph, scope), scope.in_definition
+        )
+        try:
+            return _apply(converter, call, inputs, attributes)
+        except DataDependentShapeError:
+            raise _LocatedError from None
+
+    def _subgraph(
+        self, scope: _Scope, body: Body, arguments: Sequence[Value], live: Value | None = None
+    ) -> list[Value]:
+        outputs = self._inline(scope, body, arguments)
+        if live is None:
+            return outputs
+        outside = [*arguments, *map(scope.values.get, body.captures)]
+        return guarded(outputs, live, {x.node for x in outside if x})
 
     def _call(
         self,
         function: Function,
+        node: SourceNode,
         inputs: list[Value | None],
         attributes: Mapping[str, Any],
         caller: _Scope,
-    ) -> list[Value]:
+    ) -> list[Value | None]:
         given = {**function.defaults, **attributes}
         omitted = [None] * (len(function.body.inputs) - len(inputs))
-        scope = _Scope(function.opsets, attributes=given, depth=caller.depth)
-        return self._inline(scope, function.body, [*inputs, *omitted])
+        scope = _Scope(function.opsets, ChainMap(), given, caller.depth, function.is_standard)
+        # An output that the caller leaves out may need an input that it leaves out too.
+        body, wanted = function.body, zip(function.body.outputs, node.outputs, strict=False)
+        outputs = tuple(inner for inner, outer in wanted if outer)
+        body = body if outputs == body.outputs else replace(body, outputs=outputs)
+        results = iter(self._inline(scope, body, [*inputs, *omitted]))
+        return [next(results, None) if name else None for name in node.outputs]
 
 
 def _resolved(attributes: Mapping[str, Any], callers: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ MAX_TENSOR_BYTES = 1 << 38
 MAX_RANK = 32  # numpy allows 64 axes, and converters may split each in two
 MAX_TABLE_ELEMENTS = 1 << 25  # of anything that the import itself computes
 MAX_UNROLLED = 1 << 12  # repeats of a piece of graph within one node
+MAX_LOOP_STEPS = 1 << 24  # a larger trip count is how exporters write "no limit"
 MAX_NESTING = 64  # of function calls and subgraphs
 MAX_CONVERSIONS = 1 << 20  # nodes of one variant, with functions expanded
 

@@ -3,16 +3,17 @@
 from collections import defaultdict
 from collections.abc import Container, Iterator
 
+from ngbuild.frontends.onnx.functions import BY_FUNCTION_BODY
 from ngbuild.frontends.onnx.ops import CONVERTERS
 from ngbuild.frontends.onnx.source import Body, Source, SourceNode
 from ngbuild.frontends.onnx.tensors import DTYPES, Tensor, type_name
 
 _NAMES_SHOWN = 20
-DATA_DEPENDENT = "the shape of the result depends on the data"
 REASONS = {
     op: reason
     for reason, ops in {
-        DATA_DEPENDENT: "Compress ImageDecoder NonMaxSuppression NonZero Unique",
+        "the shape of the result depends on the data": "Compress ImageDecoder "
+        "NonMaxSuppression NonZero Unique",
         "strings are not supported": "RegexFullMatch StringConcat StringNormalizer StringSplit",
         "sequences are not supported": "ConcatFromSequence SequenceAt SequenceConstruct "
         "SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap SplitToSequence",
@@ -40,7 +41,7 @@ def refusals(source: Source, body: Body, converted: Container[SourceNode]) -> li
 def _reason(node: SourceNode) -> str | None:
     if node.qualified_op in REASONS:
         return REASONS[node.qualified_op]
-    if node.qualified_op not in CONVERTERS:
+    if node.qualified_op not in CONVERTERS and node.qualified_op not in BY_FUNCTION_BODY:
         return "unknown operator"
     for name, value in node.attributes.items():
         code = value.data_type if isinstance(value, Tensor) else value if name == "to" else None

@@ -9,10 +9,11 @@ from onnx import defs
 
 from ngbuild.errors import ModelError
 from ngbuild.frontends.onnx.converter import Converter, require
-from ngbuild.frontends.onnx.source import OLDEST_OPSET, Body, SourceNode
+from ngbuild.frontends.onnx.source import Body
 from ngbuild.frontends.onnx.tensors import Tensor
 from ngbuild.ir import Value
 
+OLDEST_OPSET = 7
 _KINDS: dict[str, type] = {
     "INT": int,
     "FLOAT": float,
@@ -21,50 +22,53 @@ _KINDS: dict[str, type] = {
     "TENSOR": Tensor,
     "SPARSE_TENSOR": Tensor,
 }
+_signature = cache(inspect.signature)
 
 
-def check(
-    node: SourceNode,
-    opset: int,
-    converter: Converter,
-    inputs: Sequence[Value | None],
-    attributes: Mapping[str, Any],
+@cache
+def find(op: str, opset: int) -> defs.OpSchema | None:
+    """The definition in force. onnxruntime's optimiser uses some before their time."""
+    if not defs.has(op):
+        return None
+    return defs.get_schema(op, opset) if defs.has(op, opset) else defs.get_schema(op)
+
+
+def check_arguments(
+    converter: Converter, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
 ) -> None:
-    signature = _signature(converter)
+    signature = _signature(converter.function)
     try:
-        arguments = signature.bind(None, *inputs, **attributes).arguments
+        signature.bind(None, *inputs, **attributes)
     except TypeError as error:
         raise ModelError(f"its inputs or attributes are wrong or unsupported: {error}") from None
-    for name, parameter in list(signature.parameters.items())[1 : len(inputs) + 1]:
-        required = parameter.default is parameter.empty
-        require(arguments[name] is not None or not required, f"its input {name!r} is omitted")
-    if node.domain:
+    for parameter, given in zip(list(signature.parameters.values())[1:], inputs, strict=False):
+        optional = parameter.default is not parameter.empty or "None" in str(parameter.annotation)
+        require(given or optional, f"its input {parameter.name!r} is omitted")
+
+
+def check_attributes(op: str, opset: int, attributes: Mapping[str, Any]) -> None:
+    kinds = _attribute_kinds(op, opset)
+    if kinds is None or op == "Constant":  # whose values are all read as tensors
         return
-    kinds = _attribute_kinds(node.op, opset)
     for name, value in attributes.items():
         require(name in kinds, f"it has no attribute {name!r} in opset {opset}")
         listed = kinds[name] not in _KINDS
         items = value if listed and isinstance(value, tuple) else [value]
         kind = _KINDS.get(kinds[name].removesuffix("S"), object)
         fits = listed == isinstance(value, tuple) and all(isinstance(x, kind) for x in items)
-        require(fits or node.op == "Constant", f"its attribute {name!r} must be {kinds[name]}")
+        require(fits, f"its attribute {name!r} must be of type {kinds[name]}")
 
 
 @cache
-def _signature(converter: Converter) -> inspect.Signature:
-    return inspect.signature(converter.function)
-
-
-@cache
-def _attribute_kinds(op: str, opset: int) -> dict[str, str]:
-    try:
-        schema = defs.get_schema(op, max(opset, 0))
-    except defs.SchemaError:
-        raise ModelError(f"opset {opset} has no such operator") from None
+def _attribute_kinds(op: str, opset: int) -> dict[str, str] | None:
+    schema = find(op, opset)
+    if schema is None:
+        return None
     # An older model is fine as long as its operators meant then what they did later.
-    if opset < OLDEST_OPSET and defs.get_schema(op, OLDEST_OPSET).since_version > opset:
-        raise ModelError(
-            f"opset {opset} is too old: upgrade the model to opset {OLDEST_OPSET} or later "
-            "with onnx.version_converter"
-        )
+    later = find(op, OLDEST_OPSET)
+    require(
+        opset >= OLDEST_OPSET or (later and later.since_version <= opset),
+        f"opset {opset} is too old: upgrade the model to opset {OLDEST_OPSET} or later "
+        "with onnx.version_converter",
+    )
     return {name: str(a.type).removeprefix("AttrType.") for name, a in schema.attributes.items()}

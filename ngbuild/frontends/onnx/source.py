@@ -8,7 +8,6 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
 
@@ -17,7 +16,6 @@ from ngbuild.frontends.onnx import tensors
 from ngbuild.frontends.onnx.files import ModelFiles
 from ngbuild.frontends.onnx.tensors import Tensor
 
-OLDEST_OPSET = 7
 Opsets = Mapping[str, int]  # by domain; the default domain is ""
 
 
@@ -114,6 +112,7 @@ class Function:
     body: Body
     opsets: Opsets
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    is_standard: bool = False  # whether it is an operator's definition, and not the model's
 
 
 @dataclass(frozen=True)
@@ -127,13 +126,10 @@ class Source:
 
 
 def read_source(files: ModelFiles) -> Source:
-    model, reader = files.proto, _Reader(files)
+    model, reader = files.proto, Reader(files)
     opsets = _opsets(model.opset_import)
     if not opsets:
         raise ModelError("it names no operator set: it is cut off, or is not an ONNX model")
-    newest = onnx.defs.onnx_opset_version()
-    if (opset := opsets.get("", newest)) > newest:
-        raise ModelError(f"it uses opset {opset}, and onnx knows up to {newest}: upgrade onnx")
     functions = {
         (_domain(f.domain), _text(f.name), _text(f.overload)): reader.function(f, opsets)
         for f in model.functions
@@ -151,7 +147,13 @@ def _domain(name: str) -> str:
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> Opsets:
-    return {_domain(entry.domain): entry.version for entry in imports}
+    opsets = {_domain(entry.domain): entry.version for entry in imports}
+    newest = onnx.defs.onnx_opset_version()
+    if (opset := opsets.get("", newest)) > newest:
+        raise ModelError(f"it uses opset {opset}, and onnx knows up to {newest}: upgrade onnx")
+    if opset < 1:
+        raise ModelError(f"there is no opset {opset}")
+    return opsets
 
 
 def _port(proto: ValueInfoProto) -> Port:
@@ -168,8 +170,10 @@ def _length(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
 
 
 @dataclass(frozen=True)
-class _Reader:
-    files: ModelFiles
+class Reader:
+    """Turns messages into records. ONNX's own definitions need no `files`."""
+
+    files: ModelFiles | None = None
 
     def graph(self, proto: GraphProto, raw_data: Sequence[memoryview | None] = ()) -> Body:
         stored = [
@@ -185,7 +189,7 @@ class _Reader:
 
     def function(self, proto: FunctionProto, opsets: Opsets) -> Function:
         inputs = [Port(_text(name), "tensor", 0, None) for name in proto.input]
-        defaults = {_text(a.name): self._attribute(a, _text(a.name)) for a in proto.attribute_proto}
+        defaults = {_text(a.name): self.attribute(a, _text(a.name)) for a in proto.attribute_proto}
         body = self._body(inputs, {}, proto.node, proto.output)
         return Function(body, {**opsets, **_opsets(proto.opset_import)}, defaults)
 
@@ -207,6 +211,12 @@ class _Reader:
 
     def _node(self, proto: NodeProto) -> SourceNode:
         outputs = tuple(map(_text, proto.output))
+        owner = "".join(outputs[:1])
+        attributes = {_text(a.name): self.attribute(a, owner) for a in proto.attribute}
+        if proto.op_type == "Constant":
+            for form, value in attributes.items():
+                if not isinstance(value, Tensor | Reference):
+                    attributes[form] = tensors.of_numbers(owner, form, value)
         return SourceNode(
             _domain(proto.domain),
             _text(proto.op_type),
@@ -214,19 +224,13 @@ class _Reader:
             _text(proto.name),
             tuple(map(_text, proto.input)),
             outputs,
-            {_text(a.name): self._attribute(a, "".join(outputs[:1])) for a in proto.attribute},
+            attributes,
         )
 
-    def _attribute(self, proto: AttributeProto, owner: str) -> Any:
+    def attribute(self, proto: AttributeProto, owner: str) -> Any:
         """Lists become tuples. A tensor takes the name of what its node makes."""
         if proto.ref_attr_name:
             return Reference(_text(proto.ref_attr_name))
-        if proto.name in ("value_int", "value_ints", "value_float", "value_floats"):
-            floats = "float" in proto.name
-            scalar, vector = (proto.f, proto.floats) if floats else (proto.i, proto.ints)
-            array = np.array(vector if proto.name[-1] == "s" else scalar, "f4" if floats else "i8")
-            code = onnx.TensorProto.FLOAT if floats else onnx.TensorProto.INT64
-            return Tensor(owner, code, lambda: array)
         match proto.type:
             case AttributeProto.INT:
                 return proto.i

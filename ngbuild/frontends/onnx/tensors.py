@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
@@ -60,14 +61,16 @@ class Tensor:
             raise ModelError(f"the tensor {self.name!r} is damaged: {error}") from None
 
 
-def dense(name: str, proto: TensorProto, files: ModelFiles, raw: memoryview | None) -> Tensor:
+def dense(
+    name: str, proto: TensorProto, files: ModelFiles | None, raw: memoryview | None
+) -> Tensor:
     """`raw` stands in for the message's own `raw_data`."""
 
     def read() -> Array:
         dtype, shape = element_type(proto.data_type), tuple(proto.dims)
         if min(shape, default=0) < 0:
             raise ValueError(f"{list(shape)} is not a shape")
-        if proto.data_location == TensorProto.EXTERNAL:
+        if files and proto.data_location == TensorProto.EXTERNAL:
             data = files.external_data(proto, math.prod(shape) * dtype.itemsize)
         elif raw is not None:
             data = raw
@@ -80,7 +83,7 @@ def dense(name: str, proto: TensorProto, files: ModelFiles, raw: memoryview | No
     return Tensor(name, proto.data_type, read)
 
 
-def sparse(name: str, proto: SparseTensorProto, files: ModelFiles) -> Tensor:
+def sparse(name: str, proto: SparseTensorProto, files: ModelFiles | None) -> Tensor:
     def read() -> Array:
         values = dense(name, proto.values, files, None).array
         indices = dense(name, proto.indices, files, None).array
@@ -93,3 +96,10 @@ def sparse(name: str, proto: SparseTensorProto, files: ModelFiles) -> Tensor:
         return array
 
     return Tensor(name, proto.values.data_type, read)
+
+
+def of_numbers(name: str, form: str, numbers: Any) -> Tensor:
+    """What a Constant holds in an attribute such as `value_ints`."""
+    codes = {"value_int": TensorProto.INT64, "value_float": TensorProto.FLOAT}
+    code = codes.get(form.removesuffix("s"), TensorProto.STRING)
+    return Tensor(name, code, lambda: np.array(numbers, element_type(code).numpy))

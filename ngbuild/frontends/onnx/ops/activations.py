@@ -92,9 +92,15 @@ def shrink(call: Call, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Va
     return build.convert(shrunk, x.dtype)
 
 
-def log_softmax(x: Value, axis: int) -> Value:
+def _log_softmax(x: Value, axis: int) -> Value:
     shifted = x - apply("stop_gradient", build.reduce(x, "max", [axis], keepdims=True))
-    return shifted - apply("log", build.reduce(apply("exp", shifted), "add", [axis], keepdims=True))
+    # The largest term of the sum is 1. Keeping it apart saves the digits of a result near zero.
+    ones = build.convert(elementwise("eq", shifted, 0), x.dtype)
+    rest, ties = (
+        build.reduce(terms, "add", [axis], keepdims=True)
+        for terms in (apply("exp", shifted) - ones, ones)
+    )
+    return shifted - apply("log1p", rest + (ties - 1))
 
 
 def _hardmax(x: Value, axis: int) -> Value:
@@ -105,7 +111,7 @@ def _hardmax(x: Value, axis: int) -> Value:
 
 @converts("Softmax", "LogSoftmax", "Hardmax", widen=True)
 def softmax(call: Call, x: Value, *, axis: int | None = None) -> Value:
-    function = {"Softmax": build.softmax, "LogSoftmax": log_softmax, "Hardmax": _hardmax}[call.op]
+    function = {"Softmax": build.softmax, "LogSoftmax": _log_softmax, "Hardmax": _hardmax}[call.op]
     flattens = call.opset < 13  # it then spans every axis from `axis` on
     if axis is None:
         axis = min(1, x.rank - 1) if flattens else -1

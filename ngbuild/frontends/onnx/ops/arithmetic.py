@@ -9,8 +9,10 @@ from ngbuild.ir import DType, Value, build
 from ngbuild.ir.build import elementwise
 from ngbuild.ir.graph import apply
 
-_SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Log Neg Not Sigmoid Sign Sin Sinh \
-Sqrt Tan Tanh Add Sub Mul Div And Or Xor"
+_SAME_NAME = (
+    "Abs Acos Acosh Add And Asin Asinh Atan Atanh Cos Cosh Div Exp Expm1 Log Log1p Mul Neg Not Or "
+    "Sigmoid Sign Sin Sinh Sqrt Sub Tan Tanh Xor"
+)
 _PRIMITIVES = {
     **{op: op.lower() for op in _SAME_NAME.split()},
     **{f"Bitwise{op}": op.lower() for op in ("And", "Or", "Xor", "Not")},
@@ -164,7 +166,7 @@ def identity(call: Call, x: Value) -> Value:
 def dropout(
     call: Call,
     x: Value,
-    ratio: Value | float = 0.5,
+    ratio: Value | float | None = None,
     training_mode: Value | int = 0,
     *,
     seed: int = 0,

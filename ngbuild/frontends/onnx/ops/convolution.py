@@ -3,7 +3,8 @@
 from typing import Any
 
 from ngbuild.frontends.onnx.converter import Call, Ints, converts, require
-from ngbuild.frontends.onnx.ops.windows import Window, halves, is_same, per_channel
+from ngbuild.frontends.onnx.ops.shapes import along
+from ngbuild.frontends.onnx.ops.windows import Window, halves, is_same
 from ngbuild.ir import Value, build
 
 
@@ -11,10 +12,10 @@ def _convolve(x: Value, filters: Value, bias: Value | None, **geometry: Any) -> 
     """x is [n, c, space...] and the filters are [out, c / groups, window...]."""
     filters = build.transpose(filters, [*range(2, filters.rank), 1, 0])
     y = build.moveaxis(build.conv(build.moveaxis(x, 1, -1), filters, **geometry), -1, 1)
-    return y if bias is None else y + per_channel(bias, y)
+    return y if bias is None else y + along(bias, y, 1)
 
 
-def _window(x: Value, filters: Value, kernel_shape: Ints = (), **attributes: Any) -> Window:
+def filter_window(x: Value, filters: Value, kernel_shape: Ints = (), **attributes: Any) -> Window:
     size = filters.shape[2:]
     require(tuple(kernel_shape or size) == size, f"kernel_shape does not match {filters.type}")
     return Window.of(x.shape[2:], size, **attributes)
@@ -30,7 +31,7 @@ def conv(
     group: int = 1,
     **attributes: Any,
 ) -> Value:
-    window = _window(x, filters, **attributes)
+    window = filter_window(x, filters, **attributes)
     return _convolve(
         x,
         filters,
@@ -55,7 +56,7 @@ def conv_transpose(
     output_shape: Ints = (),
     **attributes: Any,
 ) -> Value:
-    window, space = _window(x, filters, **attributes), x.shape[2:]
+    window, space = filter_window(x, filters, **attributes), x.shape[2:]
     wanted = output_shape[-len(space) :]
     padding = []
     for axis, (n, span, stride) in enumerate(zip(space, window.spans, window.strides, strict=True)):

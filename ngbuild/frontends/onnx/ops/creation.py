@@ -1,9 +1,11 @@
 """Operators that make a tensor from attributes or from a shape."""
 
 import math
+from typing import Any
 
 import numpy as np
 
+from ngbuild.frontends.onnx import tensors
 from ngbuild.frontends.onnx.converter import Call, converts, require
 from ngbuild.frontends.onnx.tensors import Tensor, element_type
 from ngbuild.ir import DType, Value, build
@@ -11,12 +13,12 @@ from ngbuild.ir.build import elementwise
 
 
 @converts("Constant")
-def constant(call: Call, **forms: object) -> Value:
+def constant(call: Call, **forms: Any) -> Value:
     require(len(forms) == 1, "it must have exactly one value")
     ((form, tensor),) = forms.items()
-    require(isinstance(tensor, Tensor), f"a {form} is not supported")
-    assert isinstance(tensor, Tensor)
-    return call.constants.stored(tensor)
+    if not isinstance(tensor, Tensor):
+        tensor = tensors.of_numbers(call.node.label, form, tensor)  # a function's attribute
+    return build.constant(tensor.array) if call.in_definition else call.constants.stored(tensor)
 
 
 @converts("ConstantOfShape")

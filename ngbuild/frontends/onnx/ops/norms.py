@@ -4,7 +4,7 @@ import math
 
 from ngbuild.frontends.onnx.converter import Call, Ints, converts, require
 from ngbuild.frontends.onnx.ops.reductions import p_norm
-from ngbuild.frontends.onnx.ops.windows import per_channel
+from ngbuild.frontends.onnx.ops.shapes import along
 from ngbuild.frontends.onnx.tensors import element_type
 from ngbuild.ir import DType, Value, build
 from ngbuild.ir.build import elementwise
@@ -51,7 +51,7 @@ def batch_norm(
     factor = scale / apply("sqrt", variance + epsilon)
     shift = bias - mean * factor
     if x.rank > 1 and spatial:
-        factor, shift = per_channel(factor, x), per_channel(shift, x)
+        factor, shift = along(factor, x, 1), along(shift, x, 1)
     return x * factor + shift
 
 
@@ -78,7 +78,7 @@ def layer_norm(
     return results
 
 
-@converts("RMSNormalization")
+@converts("RMSNormalization", "SimplifiedLayerNormalization")  # the latter is onnxruntime's
 def rms_norm(
     call: Call,
     x: Value,
@@ -97,7 +97,7 @@ def rms_norm(
 def instance_norm(
     call: Call, x: Value, scale: Value, bias: Value, *, epsilon: float = _EPSILON
 ) -> Value:
-    return _normalised("layer_norm", x, 2, epsilon) * per_channel(scale, x) + per_channel(bias, x)
+    return _normalised("layer_norm", x, 2, epsilon) * along(scale, x, 1) + along(bias, x, 1)
 
 
 @converts("GroupNormalization", widen=True)
@@ -115,14 +115,16 @@ def group_norm(
     groups = build.reshape(x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
     y = _normalised("layer_norm", groups, 2, epsilon)
     if scale.shape != x.shape[1:2]:  # before opset 21, there is one scale per group
-        return build.reshape(y * per_channel(scale, y) + per_channel(bias, y), x.shape)
-    return build.reshape(y, x.shape) * per_channel(scale, x) + per_channel(bias, x)
+        return build.reshape(y * along(scale, y, 1) + along(bias, y, 1), x.shape)
+    return build.reshape(y, x.shape) * along(scale, x, 1) + along(bias, x, 1)
 
 
 @converts("MeanVarianceNormalization", widen=True)
-def mean_variance_norm(call: Call, x: Value, *, axes: Ints = (0, 2, 3)) -> Value:
-    mean, variance = _moments(x, axes)
-    return (x - mean) / (apply("sqrt", variance) + 1e-9)
+def mean_variance_norm(
+    call: Call, x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9
+) -> Value:
+    mean, variance = _moments(x, axes or range(x.rank))
+    return (x - mean) / (apply("sqrt", variance) + epsilon)
 
 
 @converts("LpNormalization", widen=True)

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from ngbuild.frontends.onnx.converter import Call, Ints, converts, require
-from ngbuild.frontends.onnx.limits import unrolled
 from ngbuild.frontends.onnx.ops.reductions import p_norm
 from ngbuild.frontends.onnx.ops.windows import Window
 from ngbuild.ir import DType, Value, build
 from ngbuild.ir.build import elementwise
-from ngbuild.ir.ops.windows import taps
 
 
 def _overhanging(window: Window, x: Value, ceil_mode: int) -> Window:
@@ -56,15 +54,11 @@ def _first_places(x: Value, y: Value, window: Window, column_major: int) -> Valu
     """The flat index in x of the first element of each window that equals y."""
     axes = [0, 1, *range(2, x.rank)[:: -1 if column_major else 1]]
     numbers = build.reshape(build.iota([x.type.size]), [x.shape[axis] for axis in axes])
-    padding = ((0, 0), (0, 0), *window.padding)
-    places, padded = build.pad(build.transpose(numbers, axes), padding, -1), build.pad(x, padding)
+    places = window.views(build.transpose(numbers, axes), -1)
     found = build.full(y.shape, -1, DType.I64)
-    unrolled(math.prod(window.size))
-    for _, ranges in taps(y.shape[2:], window.size, window.strides, window.dilations):
-        box = (0, 0, *(r.start for r in ranges)), y.shape, (1, 1, *window.strides)
-        seen = build.box(padded, *box)
+    for seen, place in zip(window.views(x), places, strict=True):
         hit = elementwise("eq", seen, y) | elementwise("ne", seen, seen)
-        found = build.select(hit & (found < 0), build.box(places, *box), found)
+        found = build.select(hit & (found < 0), place, found)
     return found
 
 

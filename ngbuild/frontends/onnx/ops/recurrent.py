@@ -7,6 +7,7 @@ from typing import Any
 
 from ngbuild.frontends.onnx.converter import Call, choose, converts, require
 from ngbuild.frontends.onnx.ops import activations
+from ngbuild.frontends.onnx.ops.shapes import take
 from ngbuild.ir import DType, Value, build
 from ngbuild.ir.graph import apply, apply_multi
 
@@ -87,10 +88,6 @@ class _Direction:
         return [*(build.select(lengths > 0, state, 0) for state in last), hidden]
 
 
-def _row(x: Value, index: int) -> Value:
-    return build.reshape(build.slice_axis(x, 0, index, index + 1), x.shape[1:])
-
-
 def _functions(
     call: Call, names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
 ) -> Iterator[Activation]:
@@ -139,12 +136,12 @@ def _layer(
         one = _Direction(
             index,
             reverse,
-            build.matmul(x, build.transpose(_row(weights, index), (1, 0))),
-            build.transpose(_row(recurrence, index), (1, 0)),
-            build.split(build.reshape(_row(bias, index), [2 * width]), [width] * 2, 0)
+            build.matmul(x, build.transpose(take(weights, index), (1, 0))),
+            build.transpose(take(recurrence, index), (1, 0)),
+            build.split(build.reshape(take(bias, index), [2 * width]), [width] * 2, 0)
             if bias
             else (),
-            [_row(state, index) for state in states],
+            [take(state, index) for state in states],
             lengths,
             functions[own],
             clip,
@@ -230,7 +227,7 @@ def lstm(
     def run(one: _Direction) -> Sequence[Value]:
         if one.is_standard and not (one.lengths or peepholes or input_forget):
             return apply_multi("lstm", one.biased, *one.states, one.recurrence, reverse=one.reverse)
-        peeks = build.split(_row(peepholes, one.index), [one.size] * 3, 0) if peepholes else None
+        peeks = build.split(take(peepholes, one.index), [one.size] * 3, 0) if peepholes else None
 
         def step(hidden: Value, cell: Value, row: Value) -> list[Value]:
             sums = build.split(row + build.matmul(hidden, one.recurrence), [one.size] * 4, 1)

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable
 
-from ngbuild.frontends.onnx.converter import Call, StaticInts, converts
+from ngbuild.frontends.onnx.converter import Call, StaticInts, converts, require
+from ngbuild.frontends.onnx.ops.indexing import gather_elements
+from ngbuild.frontends.onnx.ops.shapes import expand_dims, pad_axis
 from ngbuild.ir import DType, Shape, Value, build
 from ngbuild.ir.build import elementwise
 from ngbuild.ir.graph import apply
@@ -62,7 +64,7 @@ def arg_reduce(
     place = apply("argreduce", ordered, axis=axis, combine=call.op.removeprefix("Arg").lower())
     if select_last_index:
         place = x.shape[axis] - 1 - place
-    return build.reshape(place, (*x.shape[:axis], 1, *x.shape[axis + 1 :])) if keepdims else place
+    return expand_dims(place, axis) if keepdims else place
 
 
 @converts("CumSum", "CumProd", widen=True)
@@ -72,5 +74,19 @@ def cumulate(call: Call, x: Value, axis: Value, *, exclusive: int = 0, reverse: 
     flipped = [along] if reverse else []
     x = build.reverse(x, flipped)
     if exclusive:
-        x = build.pad(x, [(1, -1) if i == along else (0, 0) for i in range(x.rank)], neutral)
+        x = pad_axis(x, along, 1, -1, neutral)
     return build.reverse(apply("cumulate", x, axis=along, combine=combine), flipped)
+
+
+@converts("TopK")
+def top_k(
+    call: Call, x: Value, k: Value | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> list[Value]:
+    count, rows = call.integer(k, "k"), build.moveaxis(x, axis, -1)
+    require(0 <= count <= rows.shape[-1], f"it cannot take {count} of {rows.shape[-1]} elements")
+    if count == 1 and largest:
+        places = expand_dims(apply("argreduce", rows, axis=x.rank - 1, combine="max"), -1)
+    else:
+        places = build.slice_axis(apply("argsort", rows, descending=bool(largest)), -1, 0, count)
+    values = gather_elements(call, rows, places, axis=-1)
+    return [build.moveaxis(values, -1, axis), build.moveaxis(places, -1, axis)]

@@ -13,6 +13,28 @@ def distinct_axes(axes: Ints, rank: int) -> list[int]:
     return normal
 
 
+def along(vector: Value, like: Value, axis: int) -> Value:
+    """Spread a vector over the shape of `like`, in which it runs along `axis`."""
+    return build.broadcast(vector, like.shape, [build.normal_axis(axis, like.rank)])
+
+
+def expand_dims(x: Value, axis: int) -> Value:
+    axis = build.normal_axis(axis, x.rank + 1)
+    return build.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def take(x: Value, index: int, axis: int = 0) -> Value:
+    """One position along an axis, which is dropped."""
+    axis = build.normal_axis(axis, x.rank)
+    row = build.slice_axis(x, axis, index, index + 1)
+    return build.reshape(row, x.shape[:axis] + x.shape[axis + 1 :])
+
+
+def pad_axis(x: Value, axis: int, before: int, after: int, fill: float = 0) -> Value:
+    axis = build.normal_axis(axis, x.rank)
+    return build.pad(x, [(before, after) if i == axis else (0, 0) for i in range(x.rank)], fill)
+
+
 @converts("Reshape")
 def reshape(call: Call, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     lengths = call.ints(shape, "shape")

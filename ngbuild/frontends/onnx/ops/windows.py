@@ -1,10 +1,13 @@
 """The geometry that ONNX's convolutions and pools share."""
 
+import math
 from dataclasses import dataclass
 
 from ngbuild.frontends.onnx.converter import Ints, choose, require
+from ngbuild.frontends.onnx.limits import unrolled
 from ngbuild.ir import Shape, Value, build
 from ngbuild.ir.ops.movement import Padding, dilated
+from ngbuild.ir.ops.windows import taps, window_counts
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,17 @@ class Window:
             padding = tuple(halves(total, auto_pad) for total in totals)
         return Window(tuple(size), strides, padding, dilations)
 
+    def views(self, x: Value, fill: float = 0) -> list[Value]:
+        """For each position in the window, that element of every window over [n, c, space...]."""
+        unrolled(math.prod(self.size))
+        counts = window_counts(x.shape[2:], self.size, self.strides, self.padding, self.dilations)
+        padded = build.pad(x, ((0, 0), (0, 0), *self.padding), fill)
+        shape, strides = (*x.shape[:2], *counts), (1, 1, *self.strides)
+        return [
+            build.box(padded, (0, 0, *(r.start for r in ranges)), shape, strides)
+            for _, ranges in taps(counts, self.size, self.strides, self.dilations)
+        ]
+
     @property
     def spans(self) -> Shape:
         return tuple(map(dilated, self.size, self.dilations))
@@ -48,7 +62,7 @@ class Window:
 
 def is_same(auto_pad: str) -> bool:
     modes = {"NOTSET": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER": True}
-    return bool(choose("auto_pad", auto_pad or "NOTSET", modes))
+    return choose("auto_pad", auto_pad or "NOTSET", modes)
 
 
 def pairs(pads: Ints) -> Padding:
@@ -59,8 +73,3 @@ def pairs(pads: Ints) -> Padding:
 def halves(total: int, auto_pad: str) -> tuple[int, int]:
     small, large = total // 2, total - total // 2
     return (small, large) if auto_pad == "SAME_UPPER" else (large, small)
-
-
-def per_channel(vector: Value, like: Value) -> Value:
-    """Spread a vector along axis 1."""
-    return build.broadcast(vector, like.shape, [1])

@@ -1,0 +1,178 @@
+"""The attention operators of onnxruntime's own domain."""
+
+from typing import Any
+
+from ngbuild.frontends.onnx.converter import Call, Ints, converts, require
+from ngbuild.frontends.onnx.ops import attention
+from ngbuild.frontends.onnx.ops.attention import (
+    appended,
+    attend,
+    lookahead,
+    merge_heads,
+    per_sequence,
+    split_heads,
+)
+from ngbuild.frontends.onnx.ops.shapes import expand_dims, take
+from ngbuild.ir import DType, Value, build
+
+
+def _unpadded(mask: Value, batch: int, keys: int) -> Value:
+    """Which keys count, from a mask of flags, of lengths, or of ends followed by starts."""
+    if mask.rank in (2, 3):
+        return expand_dims(expand_dims(mask, 1) if mask.rank == 2 else mask, 1) > 0
+    require(mask.shape in ((batch,), (2 * batch,)), f"a mask of {mask.type} is not supported")
+    ends, starts = build.split(per_sequence(mask), [batch, mask.shape[0] - batch], 0)
+    places = build.iota([keys])
+    return (places < ends) & (places >= starts) if starts.type.size else places < ends
+
+
+def _masked(
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None,
+    bias: Value | None,
+    *,
+    mask_filter_value: float = -10000.0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> Value:
+    queries, keys = query.shape[2], key.shape[2]
+    biases = [bias] if bias else []
+    if mask:
+        penalty = build.constant(mask_filter_value, query.dtype)
+        biases.append(build.select(_unpadded(mask, query.shape[0], keys), 0, penalty))
+    allowed = [lookahead(queries, keys, keys - queries) <= 0] if unidirectional else []
+    y = attend(query, key, value, scale=scale or None, biases=biases, allowed=allowed)
+    return merge_heads(y.result)
+
+
+@converts("com.microsoft.Attention", widen=True, note="without rotation or a shared past buffer")
+def packed_attention(
+    call: Call,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    past: Value | None = None,
+    attention_bias: Value | None = None,
+    *,
+    num_heads: int,
+    qkv_hidden_sizes: Ints = (),
+    do_rotary: int = 0,
+    past_present_share_buffer: int = 0,
+    rotary_embedding_dim: int = 0,
+    **masking: Any,
+) -> list[Value | None]:
+    require(not do_rotary, "do_rotary is not supported")
+    require(not past_present_share_buffer, "past_present_share_buffer is not supported")
+    projected = build.matmul(x, weights) + bias if bias else build.matmul(x, weights)
+    widths = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
+    query, key, value = (split_heads(part, num_heads) for part in build.split(projected, widths, 2))
+    if past:
+        key, value = appended(take(past, 0), key), appended(take(past, 1), value)
+    y = _masked(query, key, value, mask, attention_bias, **masking)
+    return [y, build.stack([key, value]) if call.wants(1) else None]
+
+
+@converts("com.microsoft.MultiHeadAttention", widen=True, note="with separate keys and values")
+def multi_head_attention(
+    call: Call,
+    query: Value,
+    key: Value,
+    value: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    attention_bias: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    *,
+    num_heads: int,
+    **masking: Any,
+) -> list[Value]:
+    operands = [query, key, value]
+    if bias:
+        width = query.shape[2]
+        parts = build.split(bias, [width, width, bias.shape[0] - 2 * width], 0)
+        # Keys and values that come already split into heads have had their bias.
+        operands = [x + part if x.rank == 3 else x for x, part in zip(operands, parts, strict=True)]
+    query, key, value = (split_heads(x, num_heads) for x in operands)
+    key, value = appended(past_key, key), appended(past_value, value)
+    return [_masked(query, key, value, mask, attention_bias, **masking), key, value]
+
+
+@converts("com.microsoft.RotaryEmbedding", widen=True)
+def rotary_embedding(
+    call: Call,
+    x: Value,
+    positions: Value,
+    cos: Value,
+    sin: Value,
+    *,
+    interleaved: int = 0,
+    is_packed_batching: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Value:
+    require(scale == 1 and not is_packed_batching, "scaling and packed batches are not supported")
+    if positions.type.size == 1:  # the position of the first token
+        positions = build.reshape(positions, ()) + build.iota((1, x.shape[-2]), 1, positions.dtype)
+    return attention.rotary_embedding(
+        call,
+        x,
+        cos,
+        sin,
+        positions,
+        interleaved=interleaved,
+        num_heads=num_heads or x.shape[-1] // (2 * cos.shape[1]),
+        rotary_embedding_dim=rotary_embedding_dim,
+    )
+
+
+@converts("com.microsoft.GroupQueryAttention", widen=True, note="with an empty past")
+def group_query_attention(
+    call: Call,
+    query: Value,
+    key: Value | None = None,
+    value: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    last_places: Value | None = None,
+    total_length: Value | None = None,
+    cos: Value | None = None,
+    sin: Value | None = None,
+    positions: Value | None = None,
+    bias: Value | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    do_rotary: int = 0,
+    local_window_size: int = -1,
+    rotary_interleaved: int = 0,
+    scale: float = 0.0,
+    smooth_softmax: int = 0,
+    softcap: float = 0.0,
+) -> list[Value]:
+    require(not (past_key and past_key.type.size), "a past is not supported: bind its length to 0")
+    require(smooth_softmax != 1, "smooth_softmax is not supported")
+    if key and value:
+        query = split_heads(query, num_heads)
+        key, value = split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
+    else:
+        counts = [num_heads, kv_num_heads, kv_num_heads]
+        query, key, value = build.split(split_heads(query, sum(counts)), counts, 1)
+    length = query.shape[2]
+    if do_rotary and cos and sin:
+        places = positions or build.iota((1, length), 1, DType.I64)
+        angles = build.gather(cos, places), build.gather(sin, places)
+        query, key = (attention.rotated(x, *angles, rotary_interleaved) for x in (query, key))
+    ahead = lookahead(length, length, 0)
+    allowed = [ahead <= 0]
+    if local_window_size > 0:
+        allowed.append(ahead > -local_window_size)
+    biases = [bias] if bias else []
+    y = attend(
+        query, key, value, scale=scale or None, biases=biases, allowed=allowed, softcap=softcap
+    )
+    return [merge_heads(y.result), key, value]

@@ -1,0 +1,114 @@
+"""Fourier transforms, as products with tables that are computed at build time."""
+
+import math
+
+from ngbuild.frontends.onnx.converter import Call, converts, require
+from ngbuild.frontends.onnx.limits import require_table
+from ngbuild.frontends.onnx.ops.shapes import expand_dims, pad_axis, take
+from ngbuild.frontends.onnx.tensors import element_type
+from ngbuild.ir import DType, Value, build
+from ngbuild.ir.build import elementwise, select
+from ngbuild.ir.graph import apply
+
+# A transform up to this long costs next to nothing in float64, where what should cancel does.
+_SHORT = 32
+
+
+def _roots(length: int, rows: int, columns: int, inverse: bool) -> tuple[Value, Value]:
+    """The real and imaginary parts of the transform's matrix."""
+    require_table(max(length, rows * columns), "the matrix of its transform")
+    turns = build.iota([length])
+    angles = build.convert(turns, DType.F64) * ((2 if inverse else -2) * math.pi / length)
+    quarter = elementwise("rem", turns * 4, 2 * length)  # on the axes, one part is exactly zero
+    cos = select(elementwise("eq", quarter, length), 0, apply("cos", angles))
+    sin = select(elementwise("eq", quarter, 0), 0, apply("sin", angles))
+    powers = elementwise("rem", build.iota((rows, 1)) * build.iota([columns]), length)
+    return build.gather(cos, powers), build.gather(sin, powers)
+
+
+def _transform(x: Value, length: int, inverse: bool, onesided: bool) -> Value:
+    """x is [..., samples, 1 or 2], real or complex, and is cut or padded to `length`."""
+    require(x.shape[-1] in (1, 2) and length > 0, f"it cannot take {length} points of {x.type}")
+    half = length // 2 + 1
+    x = build.slice_axis(x, -2, 0, half if onesided and inverse else length)
+    *batch, rows, parts = x.shape
+    columns = half if onesided and not inverse else length
+    cos, sin = _roots(length, rows, columns, inverse)
+    matrix = build.stack([build.stack([cos, sin], -1), build.stack([-sin, cos], -1)][:parts], 1)
+    if onesided and inverse:  # each bin stands for its mirror image too, and the result is real
+        bins = build.iota((rows, 1, 1, 1))
+        real = build.slice_axis(matrix, -1, 0, 1)
+        matrix = select((bins > 0) & (bins * 2 < length), real * 2, real)
+    matrix = matrix / length if inverse else matrix
+    dtype, made = DType.F64 if length <= _SHORT else x.dtype, matrix.shape[2:]
+    samples = build.convert(build.reshape(x, (*batch, rows * parts)), dtype)
+    factors = build.convert(build.reshape(matrix, (rows * parts, math.prod(made))), dtype)
+    return build.convert(build.reshape(build.matmul(samples, factors), (*batch, *made)), x.dtype)
+
+
+@converts("DFT", widen=True, note="as a matrix product, to about 5,000 points")
+def dft(
+    call: Call,
+    x: Value,
+    dft_length: Value | None = None,
+    axis: Value | int | None = None,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
+) -> Value:
+    default = 1 if call.opset < 20 else -2
+    along = build.normal_axis(default if axis is None else call.integer(axis, "axis"), x.rank)
+    length = 2 * (x.shape[along] - 1) if inverse and onesided else x.shape[along]
+    length = call.integer(dft_length, "length") if dft_length else length
+    y = _transform(build.moveaxis(x, along, -2), length, bool(inverse), bool(onesided))
+    return build.moveaxis(y, -2, along)
+
+
+@converts("STFT", widen=True)
+def stft(
+    call: Call,
+    signal: Value,
+    frame_step: Value,
+    window: Value | None = None,
+    frame_length: Value | None = None,
+    *,
+    onesided: int = 1,
+) -> Value:
+    signal = expand_dims(signal, -1) if signal.rank == 2 else signal
+    step, length = call.integer(frame_step, "frame step"), (window or take(signal, 0)).shape[0]
+    length = call.integer(frame_length, "frame length") if frame_length else length
+    require(step > 0 and 0 < length <= signal.shape[1], "its frames do not fit the signal")
+    starts = build.iota(((signal.shape[1] - length) // step + 1, 1)) * step
+    frames = build.gather(signal, starts + build.iota([length]), 1)
+    if window:
+        frames = frames * expand_dims(pad_axis(window, 0, 0, length - window.shape[0]), 1)
+    return _transform(frames, length, False, bool(onesided))
+
+
+@converts("MelWeightMatrix")
+def mel_weight_matrix(
+    call: Call,
+    mel_bins: Value,
+    dft_length: Value,
+    sample_rate: Value,
+    lowest: Value,
+    highest: Value,
+    *,
+    output_datatype: int = 1,
+) -> Value:
+    count, length = call.integer(mel_bins, "bin count"), call.integer(dft_length, "length")
+
+    def real(x: Value) -> Value:
+        return build.convert(build.reshape(x, ()), DType.F64)
+
+    # Mels are proportional to log(1 + hertz / 700), and the edges are evenly spaced in them.
+    low, high = (apply("log1p", real(hertz) / 700) for hertz in (lowest, highest))
+    mels = low + build.iota([count + 2], 0, DType.F64) * ((high - low) / (count + 2))
+    edges = apply("floor", apply("expm1", mels) * 700 * (length + 1) / real(sample_rate))
+    left, centre, right = (build.slice_axis(edges, 0, i, i + count) for i in range(3))
+    bins = build.iota((length // 2 + 1, 1), 0, DType.F64)
+    slope = select(
+        bins < centre, (bins - left) / (centre - left), (right - bins) / (right - centre)
+    )
+    weights = select(elementwise("eq", bins, centre), 1, elementwise("max", slope, 0))
+    return build.convert(weights, element_type(output_datatype))
