@@ -33,7 +33,7 @@ class Trace(ctypes.Structure):
 class _Interface(ctypes.Structure):
     _fields_ = (
         ("program", c_void_p),
-        ("create", CFUNCTYPE(c_int, c_void_p, c_char_p, c_int, POINTER(c_void_p))),
+        ("create", CFUNCTYPE(c_int, c_void_p, c_char_p, c_char_p, c_int, POINTER(c_void_p))),
         ("destroy", CFUNCTYPE(None, c_void_p)),
         ("threads", CFUNCTYPE(c_int, c_void_p)),
         ("run", c_void_p),
@@ -65,8 +65,10 @@ class Library:
 
     def create(self, weights: Path, threads: int | None) -> Status:
         wanted = min(threads or 0, 1 << 30)
-        program, path = self.interface.program, os.fsencode(weights)
-        return Status(self.interface.create(program, path, wanted, self.model))
+        folder, name = os.fsencode(weights.parent), os.fsencode(weights.name)
+        return Status(
+            self.interface.create(self.interface.program, folder, name, wanted, self.model)
+        )
 
 
 def _unload(handle: int, interface: _Interface, model: c_void_p) -> None:

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ngbuild.emit.cpu.link import NATIVE, link, support_object
+from ngbuild.emit.cpu.ctext import NATIVE
+from ngbuild.emit.cpu.link import link, support_object
 from ngbuild.emit.cpu.target import resolve
 from ngbuild.emit.cpu.toolchain import run_compiler
 from ngbuild.emit.weights import write_weights

@@ -5,15 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ngbuild.emit.cpu.ctext import ENTRY_PREFIX, NATIVE
 from ngbuild.emit.cpu.tables import plan_source
 from ngbuild.emit.cpu.target import CpuTarget
-from ngbuild.emit.cpu.toolchain import run_compiler, toolchain_identity
+from ngbuild.emit.cpu.toolchain import run_compiler
 from ngbuild.ir.plan import Plan
-
-__all__ = ["ENTRY_PREFIX", "NATIVE", "link", "support_object", "toolchain_identity"]
-
-NATIVE = Path(__file__).with_name("native")
-ENTRY_PREFIX = "ngb_library_1_"
 
 # No -march: this code must run on any CPU, to say that the kernels cannot.
 _COMPILE = ("-std=c11", "-fPIC", "-fvisibility=hidden", "-g0", "-pipe", f"-I{NATIVE}")

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ngbuild.emit.cpu.ctext import c_array, c_string, c_struct
 from ngbuild.ir.plan import WEIGHTS, Address, Copy, Launch, Loop, Plan, Routine, Step
 
 _TEMPLATE = """\
@@ -45,28 +46,16 @@ def plan_source(plan: Plan, features: Sequence[str], entry: str) -> str:
     kernels = [{"digest": digest[:16], **vars(work)} for digest, work in plan.kernels.items()]
     return _TEMPLATE.format(
         declarations="\n".join(f"extern const ngb_kernel {symbol};" for symbol in symbols),
-        kernels=_array((f"&{symbol}" for symbol in symbols), end="0"),
-        features=_array(map(c_string, features), end="0"),
-        addresses=_array(_struct(*vars(address).values()) for address in tables.addresses),
-        steps=_array(tables.steps),
-        variants=_array(variants),
+        kernels=c_array((f"&{symbol}" for symbol in symbols), end="0"),
+        features=c_array(map(c_string, features), end="0"),
+        addresses=c_array(c_struct(*vars(address).values()) for address in tables.addresses),
+        steps=c_array(tables.steps),
+        variants=c_array(variants),
         counts=f"{len(variants)}, {len(first.inputs)}, {len(first.outputs)}, {plan.weights_size}",
         signature=_json(signature),
         descriptions=_json({"kernels": kernels, "steps": tables.descriptions}),
         entry=entry,
     )
-
-
-def c_string(text: str) -> str:
-    """A literal that holds any text as UTF-8, and nothing that a compiler could read as code."""
-    data = text.encode(errors="backslashreplace")
-    return '"' + data.decode("latin-1").translate(_ESCAPES) + '"'
-
-
-_ESCAPES = {
-    **{byte: f"\\{byte:03o}" for byte in range(256) if not 32 <= byte < 127},
-    **{ord(character): "\\" + character for character in '"\\?'},  # ? starts a trigraph
-}
 
 
 class _Tables:
@@ -82,9 +71,9 @@ class _Tables:
         first = len(self.steps)
         for step in routine.steps:
             self._add(step)
-        extents = _array(_struct(x.size, x.alignment) for x in routine.inputs + routine.outputs)
+        extents = c_array(c_struct(x.size, x.alignment) for x in routine.inputs + routine.outputs)
         count = len(self.steps) - first
-        return _struct(first, count, routine.arena_size, f"(const ngb_extent[]){extents}")
+        return c_struct(first, count, routine.arena_size, f"(const ngb_extent[]){extents}")
 
     def _add(self, step: Step) -> None:
         match step:
@@ -103,21 +92,12 @@ class _Tables:
                     self._add(inner)
 
     def _row(self, kind: str, addresses: Sequence[Address], body_length: int, operand: int) -> None:
-        self.steps.append(_struct(kind, len(self.addresses), len(addresses), body_length, operand))
+        self.steps.append(c_struct(kind, len(self.addresses), len(addresses), body_length, operand))
         self.addresses += addresses
 
 
 def _length(steps: Iterable[Step]) -> int:
     return sum(1 + (_length(step.steps) if isinstance(step, Loop) else 0) for step in steps)
-
-
-def _struct(*fields: object) -> str:
-    return "{" + ", ".join(map(str, fields)) + "}"
-
-
-def _array(items: Iterable[str], end: str = "{0}") -> str:
-    """`end` also keeps the array from being empty, which C forbids."""
-    return "{\n    " + ",\n    ".join([*items, end]) + "\n}"
 
 
 def _json(document: object) -> str:

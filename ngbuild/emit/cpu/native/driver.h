@@ -39,8 +39,8 @@ typedef struct ngb_program {
 } ngb_program;
 
 #pragma GCC visibility push(hidden)
-ngb_status ngb_create(const ngb_program *program, const char *weights_path, int threads,
-                      ngb_model **model);
+ngb_status ngb_create(const ngb_program *program, const char *folder, const char *weights_name,
+                      int threads, ngb_model **model);
 void ngb_destroy(ngb_model *model);
 int ngb_threads(const ngb_model *model);
 ngb_status ngb_run(ngb_model *model, int variant, const void *const *inputs, void *const *outputs,

@@ -1,18 +1,51 @@
-/* What a model's library offers to its callers. */
+/* What a model's library offers to its callers. This part is the same for all models. */
 #ifndef NGB_INTERFACE_1
 #define NGB_INTERFACE_1
+#include <stddef.h>
 #include <stdint.h>
 
+/* A model stays usable after any error. */
 typedef enum {
     NGB_OK = 0,
-    NGB_ERROR_INDEX = 1,    /* an index pointed outside its tensor; the model stays usable */
-    NGB_ERROR_DIVISION = 2, /* an integer was divided by zero; the model stays usable */
-    NGB_ERROR_ARGUMENT = 3, /* a pointer is null or misaligned, or a number is out of range */
-    NGB_ERROR_OVERLAP = 4,  /* an output shares memory with an input or another output */
+    NGB_ERROR_INDEX = 1,
+    NGB_ERROR_DIVISION = 2,
+    NGB_ERROR_ARGUMENT = 3,
+    NGB_ERROR_OVERLAP = 4,
     NGB_ERROR_MEMORY = 5,
-    NGB_ERROR_WEIGHTS = 6, /* the weights file cannot be read, or has the wrong size */
-    NGB_ERROR_CPU = 7      /* this machine lacks a feature that the code needs */
+    NGB_ERROR_WEIGHTS = 6,
+    NGB_ERROR_CPU = 7
 } ngb_status;
+
+static inline const char *ngb_status_text(ngb_status status) {
+    switch (status) {
+    case NGB_OK: return "no error";
+    case NGB_ERROR_INDEX: return "an index is out of range";
+    case NGB_ERROR_DIVISION: return "integer division by zero";
+    case NGB_ERROR_ARGUMENT: return "a pointer is null or misaligned, or a number is out of range";
+    case NGB_ERROR_OVERLAP: return "an output shares memory with an input or another output";
+    case NGB_ERROR_MEMORY: return "there is not enough memory";
+    case NGB_ERROR_WEIGHTS: return "the weights file is missing, unreadable or of the wrong size";
+    case NGB_ERROR_CPU: return "this CPU lacks a feature that the model was built for";
+    }
+    return "unknown status";
+}
+
+/* A bool is a byte that holds 0 or 1. */
+typedef enum {
+    NGB_BOOL,
+    NGB_INT8, NGB_INT16, NGB_INT32, NGB_INT64,
+    NGB_UINT8, NGB_UINT16, NGB_UINT32, NGB_UINT64,
+    NGB_FLOAT16, NGB_FLOAT32, NGB_FLOAT64
+} ngb_dtype;
+
+/* An input or output. Its elements are contiguous and in row-major order. */
+typedef struct {
+    const char *name; /* UTF-8 */
+    ngb_dtype dtype;
+    int rank;
+    const int64_t *shape;
+    size_t size; /* in bytes */
+} ngb_tensor;
 
 typedef struct ngb_model ngb_model;
 
@@ -32,10 +65,11 @@ typedef struct {
     int64_t capacity, count;
 } ngb_trace;
 
+/* Programs call this through the functions of a model's header. */
 typedef struct ngb_library {
     const struct ngb_program *program;
-    ngb_status (*create)(const struct ngb_program *program, const char *weights_path, int threads,
-                         ngb_model **model);
+    ngb_status (*create)(const struct ngb_program *program, const char *folder,
+                         const char *weights_name, int threads, ngb_model **model);
     void (*destroy)(ngb_model *model);
     int (*threads)(const ngb_model *model);
     /* `fault` may be null. */

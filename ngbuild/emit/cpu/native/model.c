@@ -1,6 +1,8 @@
 #include "model.h"
 
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -57,7 +59,10 @@ void ngb_return_workspace(ngb_model *model, ngb_workspace *workspace) {
     munmap(workspace, workspace->size);
 }
 
-static ngb_status map_weights(const char *path, int64_t size, void **weights) {
+static ngb_status map_weights(const char *folder, const char *name, int64_t size, void **weights) {
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "%s/%s", *folder ? folder : ".", name) >= PATH_MAX)
+        return NGB_ERROR_WEIGHTS;
     int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0) return NGB_ERROR_WEIGHTS;
     struct stat facts;
@@ -80,15 +85,15 @@ static int choose_threads(int requested) {
     return threads < NGB_MAX_THREADS ? threads : NGB_MAX_THREADS;
 }
 
-ngb_status ngb_create(const ngb_program *program, const char *weights_path, int threads,
-                      ngb_model **result) {
+ngb_status ngb_create(const ngb_program *program, const char *folder, const char *weights_name,
+                      int threads, ngb_model **result) {
     if (result) *result = NULL;
-    if (!result || !weights_path || threads < 0) return NGB_ERROR_ARGUMENT;
+    if (!result || !folder || !weights_name || threads < 0) return NGB_ERROR_ARGUMENT;
     for (const char *const *feature = program->features; *feature; feature++)
         if (!ngb_has_feature(*feature)) return NGB_ERROR_CPU;
     ngb_model *model = calloc(1, sizeof *model);
     if (!model) return NGB_ERROR_MEMORY;
-    ngb_status status = map_weights(weights_path, program->weights_size, &model->weights);
+    ngb_status status = map_weights(folder, weights_name, program->weights_size, &model->weights);
     if (status) {
         free(model);
         return status;
