@@ -79,7 +79,7 @@ support = cache(support_object)
 
 
 @cache
-def _compile(source, target):
+def compile_c(source, target):
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "k.c").write_text(source)
         options = ["-O1", "-g0", "-fPIC", "-fvisibility=hidden", f"-I{NATIVE}"]
@@ -95,7 +95,7 @@ def library(module, target=HOST):
         (result,) = body.outputs
         statement = _STATEMENTS[result.op].format(size=body.parameters[0].type.size)
         source = _KERNEL.format(name=digest[:16], statement=statement, count=result.type.size)
-        objects[digest] = _compile(source, target)
+        objects[digest] = compile_c(source, target)
     return link(plan, objects, support(target), target)
 
 

@@ -12,7 +12,7 @@ from ngbuild.emit.cpu.toolchain import run_compiler
 from ngbuild.ir.plan import Plan
 
 # No -march: this code must run on any CPU, to say that the kernels cannot.
-_COMPILE = ("-std=c11", "-fPIC", "-fvisibility=hidden", "-g0", "-pipe", f"-I{NATIVE}")
+_COMPILE = ("-std=c11", "-fPIC", "-fvisibility=hidden", "-g0", "-pipe")
 # `defs` makes a stray call into libm fail here, and not later in a program that lacks it.
 _LINK = ("-shared", "-pthread", "-Wl,-z,defs,-z,now,-z,noexecstack,--build-id=none")
 
@@ -42,5 +42,7 @@ def _build(target: CpuTarget, files: Mapping[str, bytes], *options: str) -> byte
         for file, content in files.items():
             (folder / file).write_bytes(content)
         (folder / "inputs").write_text("\n".join(files))  # may be too many for a command line
-        run_compiler(target, [*_COMPILE, *options, "@inputs", "-o", "output"], folder)
+        run_compiler(
+            target, [*_COMPILE, f"-I{NATIVE}", *options, "@inputs", "-o", "output"], folder
+        )
         return (folder / "output").read_bytes()
