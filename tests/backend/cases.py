@@ -1,0 +1,341 @@
+"""The suite that every backend must pass. A case writes a graph; the interpreter is the oracle."""
+
+from functools import partial
+
+import numpy as np
+
+from ngbuild.ir import DType, Graph, TensorType, build
+from ngbuild.ir.graph import apply, apply_multi
+
+F16, F32, F64, BOOL = DType.F16, DType.F32, DType.F64, DType.BOOL
+CASES = {}
+
+
+def case(**variations):
+    """Register a case, once for each named set of arguments."""
+
+    def register(function):
+        for name, arguments in (variations or {"": {}}).items():
+            CASES[f"{function.__name__}-{name}".rstrip("-")] = partial(function, **arguments)
+        return function
+
+    return register
+
+
+def of_types(*dtypes):
+    return {str(dtype): {"dtype": dtype} for dtype in dtypes}
+
+
+def relu(x):
+    return build.elementwise("max", x, 0)
+
+
+def scalar_function(function, dtype=F32):
+    return Graph.trace(function, [TensorType(dtype, ())] * 2)
+
+
+# Products
+
+
+@case(
+    one_row={"m": 1, "k": 300, "n": 70},
+    ragged={"m": 29, "k": 13, "n": 37},
+    one_column={"m": 50, "k": 33, "n": 1},
+    three_vectors={"m": 40, "k": 16, "n": 24},
+    outer={"m": 9, "k": 1, "n": 9},
+    blocked={"m": 130, "k": 1100, "n": 150},
+    long={"m": 20, "k": 4099, "n": 40},
+)
+def linear(e, m, k, n):
+    return relu(build.matmul(e.input(m, k), e.weight(k, n)) + e.weight(n)) + e.input(m, n)
+
+
+@case(**of_types(F16, F32, F64, DType.I8, DType.U16, DType.I32, DType.I64))
+def batched_matmul(e, dtype):
+    keys = build.moveaxis(e.input(2, 3, 19, 11, dtype=dtype), -1, -2)
+    return build.matmul(e.input(2, 1, 7, 11, dtype=dtype), keys)
+
+
+@case()
+def matmul_into_heads(e):
+    y = apply("gelu", build.matmul(e.input(2, 9, 8), e.weight(8, 36)), approximate=False)
+    return build.transpose(build.reshape(y, (2, 9, 3, 12)), (0, 2, 1, 3)) * e.weight(3, 9, 1)
+
+
+SAME = [(1, 1), (1, 1)]
+
+
+@case(
+    first_layer={
+        "x": (1, 30, 30, 3),
+        "w": (7, 7, 3, 20),
+        "strides": (2, 2),
+        "padding": [(3, 3)] * 2,
+    },
+    strided={"x": (2, 11, 9, 17), "w": (3, 3, 17, 19), "strides": (2, 2), "padding": SAME},
+    pointwise_strided={"x": (1, 8, 8, 16), "w": (1, 1, 16, 32), "strides": (2, 2)},
+    dilated={
+        "x": (1, 12, 12, 16),
+        "w": (3, 2, 16, 8),
+        "dilations": (2, 3),
+        "padding": [(2, 0), (1, 4)],
+    },
+    cropped={"x": (1, 9, 9, 4), "w": (2, 2, 4, 5), "padding": [(-1, 2), (0, -2)]},
+    grouped={"x": (2, 7, 7, 24), "w": (3, 3, 8, 15), "groups": 3, "padding": SAME},
+    multiplier={"x": (1, 6, 6, 5), "w": (3, 3, 1, 10), "groups": 5},
+    one_axis={"x": (2, 50, 20), "w": (5, 20, 18), "padding": [(4, 0)]},
+    three_axes={"x": (1, 4, 5, 6, 16), "w": (2, 3, 2, 16, 7), "padding": [(1, 0), (1, 1), (0, 0)]},
+    transposed={
+        "x": (1, 5, 6, 8),
+        "w": (4, 4, 8, 16),
+        "input_dilations": (2, 2),
+        "padding": [(2, 2)] * 2,
+    },
+    transposed_odd={
+        "x": (2, 4, 3, 6),
+        "w": (3, 2, 3, 10),
+        "input_dilations": (2, 3),
+        "padding": [(1, 4), (0, -1)],
+        "groups": 2,
+    },
+    transposed_strided={"x": (1, 7, 4), "w": (3, 4, 4), "input_dilations": (2,), "strides": (3,)},
+    winograd={"x": (2, 13, 10, 35), "w": (3, 3, 35, 41), "padding": SAME},
+    winograd_valid={"x": (1, 9, 8, 64), "w": (3, 3, 64, 48)},
+    winograd_many_tiles={"x": (1, 60, 58, 64), "w": (3, 3, 64, 32), "padding": [(0, 2), (1, 0)]},
+    winograd_small_tile={"x": (1, 4, 4, 128), "w": (3, 3, 128, 128), "padding": SAME},
+    depthwise={"x": (2, 9, 21, 19), "w": (3, 3, 1, 19), "groups": 19, "padding": SAME},
+    depthwise_strided={
+        "x": (1, 15, 15, 300),
+        "w": (5, 5, 1, 300),
+        "groups": 300,
+        "strides": (2, 2),
+        "padding": [(2, 2), (1, 2)],
+    },
+    depthwise_long={"x": (1, 40, 8), "w": (15, 1, 8), "groups": 8, "padding": [(7, 7)]},
+    depthwise_dilated={
+        "x": (1, 40, 8),
+        "w": (3, 1, 8),
+        "groups": 8,
+        "padding": [(18, 0)],
+        "dilations": (9,),
+    },
+)
+def conv(e, x, w, **geometry):
+    y = build.conv(e.input(*x), e.weight(*w), **geometry)
+    return relu(y + e.weight(w[-1]) + e.input(*y.shape))
+
+
+@case(**of_types(F16, F64, DType.I32))
+def conv_with_filters_as_input(e, dtype):
+    return build.conv(
+        e.input(1, 6, 6, 16, dtype=dtype), e.input(3, 3, 16, 16, dtype=dtype), padding=SAME
+    )
+
+
+@case()
+def channels_first_network(e):
+    def layer(x, *filters):
+        y = build.conv(build.moveaxis(x, 1, -1), e.weight(*filters), padding=SAME)
+        return relu(
+            build.moveaxis(y, -1, 1) * e.weight(filters[-1], 1, 1) + e.weight(filters[-1], 1, 1)
+        )
+
+    x = layer(e.input(1, 3, 12, 12), 3, 3, 3, 16)
+    pooled = layer(build.reduce_window(x, "max", (1, 1, 2, 2), (1, 1, 2, 2)), 3, 3, 16, 8)
+    doubled = build.broadcast(pooled, (1, 8, 6, 2, 6, 2), (0, 1, 2, 4))
+    y = layer(build.concat([x, build.reshape(doubled, (1, 8, 12, 12))], 1), 3, 3, 24, 4)
+    return y, build.mean(y, (2, 3))
+
+
+# Attention and rows
+
+
+@case(
+    padded={"queries": 20, "keys": 20, "mask": (2, 1, 1, 20)},
+    full_mask={"queries": 37, "keys": 45, "mask": (37, 45)},
+    one_query={"queries": 1, "keys": 30, "mask": (30,)},
+    long={"queries": 300, "keys": 9, "mask": (3, 300, 1)},
+)
+def attention(e, queries, keys, mask):
+    key = build.moveaxis(e.input(2, 3, keys, 12) + e.weight(12), -1, -2)
+    scores = build.matmul(e.input(2, 3, queries, 12), key) * 0.3
+    shares = build.softmax(build.select(e.input(*mask, dtype=BOOL), scores, -np.inf), -1)
+    shares = build.select(apply("ne", shares, shares), 0, shares)
+    return build.moveaxis(build.matmul(shares, e.input(2, 3, keys, 10)), 1, 2)
+
+
+@case(short={"length": 3}, ragged={"length": 77}, long={"length": 40_001})
+def rows(e, length):
+    x = e.input(3, length)
+    return (
+        build.softmax(x * 20, -1),
+        apply("layer_norm", x + e.input(length), epsilon=1e-5) * e.weight(length),
+        apply("rms_norm", x, epsilon=1e-5),
+    )
+
+
+@case(**of_types(F16, F32, F64))
+def softmax(e, dtype):
+    return [build.softmax(e.input(4, 5, 18, dtype=dtype), axis) for axis in range(3)]
+
+
+# Reductions
+
+
+@case(**of_types(F16, F32, F64, DType.I8, DType.U32, DType.I64))
+def reduce(e, dtype):
+    x = e.input(3, 5, 21, dtype=dtype)
+    choices = [("add", [2]), ("max", [0]), ("min", [0, 2]), ("add", [0, 1, 2]), ("mul", [0])]
+    return [build.reduce(x, combine, axes) for combine, axes in choices]
+
+
+@case()
+def long_sums(e):
+    x = apply("abs", e.input(300_001, 3))
+    return build.reduce(x, "add", [0]), build.reduce(x, "add", [0, 1])
+
+
+@case()
+def nan_in_reductions(e):
+    array = e.random((4, 40), F32)
+    array[1, 17] = array[1, 30] = array[3, 0] = np.nan
+    x = e.given(array)
+    return [
+        build.reduce(x, "max", [1]),
+        build.reduce(x, "min", [0]),
+        build.reduce_window(x, "max", (2, 1)),
+        apply("argreduce", x, axis=1, combine="min"),
+        apply("argsort", x, descending=False),
+        apply("argsort", x, descending=True),
+    ]
+
+
+@case(**of_types(F16, F32, DType.I16, BOOL))
+def positions(e, dtype):
+    x = e.input(9, 13, dtype=dtype)
+    return [
+        apply("argreduce", x, axis=0, combine="max"),
+        apply("argreduce", x, axis=1, combine="min"),
+        apply("argsort", x, descending=True),
+        apply("cumulate", x, axis=0, combine="max"),
+    ]
+
+
+@case(**of_types(F32, DType.I32))
+def running_sums(e, dtype):
+    return [apply("cumulate", e.input(5, 30, dtype=dtype), axis=a, combine="add") for a in (0, 1)]
+
+
+@case(
+    channels_first={"shape": (2, 9, 11, 11), "window": (1, 1, 3, 3), "strides": (1, 1, 2, 2)},
+    few_channels={"shape": (1, 2, 11, 30), "window": (1, 1, 2, 3)},
+    every_axis={"shape": (5, 6, 7), "window": (2, 2, 2), "dilations": (1, 2, 3)},
+    wide={"shape": (2, 40, 9), "window": (1, 20, 1), "strides": (1, 7, 1)},
+)
+def pool(e, shape, window, **geometry):
+    padding = [(taps // 2, taps - 1) for taps in window]
+    x = e.input(*shape)
+    return [
+        build.reduce_window(x, combine, window, padding=padding, **geometry)
+        for combine in ("max", "add")
+    ]
+
+
+@case()
+def folds(e):
+    x, geometry = e.input(3, 7, 12), {"window": (1, 3, 2), "strides": (1, 2, 1)}
+    folded = apply(
+        "fold_window", x, e.input(), fold=scalar_function(lambda a, b: a * 0.5 - b), **geometry
+    )
+    select, scatter = scalar_function(lambda a, b: a >= b), scalar_function(lambda a, b: a * 2 + b)
+    return folded, apply(
+        "select_and_scatter", x, folded, e.input(), select=select, scatter=scatter, **geometry
+    )
+
+
+# Movement
+
+
+@case(**of_types(F16, F32, DType.U8, DType.I64, BOOL))
+def movement(e, dtype):
+    x, fill = e.input(4, 9, 11, dtype=dtype), e.input(dtype=dtype)
+    return [
+        build.reshape(build.transpose(x, (2, 0, 1)), (6, 66)),
+        build.reverse(build.box(x, (1, 0, 2), (2, 5, 3), (2, 2, 3)), [0, 2]),
+        build.concat([x, build.broadcast(fill, (4, 9, 3), ()), x], 2),
+        build.pad(x, [(1, 0), (-2, 3), (2, 2)], fill),
+        build.pad(x, [(-1, -1), (-3, 1), (0, -30)], fill, interior=(0, 1, 2)),
+        build.update_slice(x, e.input(2, 3, 11, dtype=dtype), (1, 2, 0), (2, 3, 1)),
+    ]
+
+
+@case(**of_types(DType.I8, DType.I64))
+def indexing(e, dtype):
+    x, indices = e.input(10, 12, 10), e.input(4, 5, dtype=dtype)
+    return [
+        *(build.gather(x, indices, axis) + 1 for axis in range(3)),
+        build.scatter(x, indices, e.input(10, 4, 5, 10), 1),
+        build.scatter(x, indices, e.input(10, 12, 4, 5), 2, "add"),
+    ]
+
+
+@case()
+def outputs_that_alias(e):
+    x, y = e.input(4, 6), e.input(4, 6) + 1
+    return [
+        x,
+        y,
+        y,
+        build.reshape(y, [24]),
+        build.slice_axis(y, 0, 1, 3),
+        e.weight(3),
+        build.iota([5]),
+    ]
+
+
+@case()
+def empty_tensors(e):
+    x, nothing = e.input(3, 4), e.input(3, 0)
+    return [
+        nothing + 1,
+        build.concat([x, nothing], 1),
+        build.reduce(nothing, "max", [1]),
+        build.matmul(nothing, e.input(0, 5)),
+        build.slice_axis(x, 0, 2, 2),
+    ]
+
+
+@case()
+def long_chain(e):
+    x = e.input(2, 5)
+    for _ in range(300):
+        x = build.reverse(x * 0.5 + 1, [1])
+    return x
+
+
+# Control
+
+
+@case(forward={"reverse": False}, backward={"reverse": True})
+def lstm(e, reverse):
+    states = e.input(2, 10), build.full((2, 10), 0, F32)
+    return apply_multi("lstm", e.input(6, 2, 40), *states, e.weight(10, 40) * 0.2, reverse=reverse)
+
+
+@case()
+def nested_scans(e):
+    factor, outside = e.weight(4, 4), e.input(4)
+
+    def inner(a, b, x):
+        return [b, apply("tanh", build.matmul(a, factor) + x + outside), a]
+
+    def outer(total, xs):
+        a, b, history = build.scan(inner, [total, outside], [xs], reverse=True)
+        return [a + b, history, history * 2]
+
+    return build.scan(outer, [e.input(4)], [e.input(3, 5, 4)])[:2]
+
+
+@case(none={"length": 0}, one={"length": 1})
+def short_scan(e, length):
+    return build.scan(lambda s, x: [s + x, s * x], [e.input(3)], [e.input(length, 3)])

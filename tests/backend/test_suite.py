@@ -1,0 +1,68 @@
+"""Every case on every backend, against the interpreter on the unoptimised graph."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ngbuild.emit.cpu.kernel import SCHEDULES
+from ngbuild.errors import DivisionByZeroError, IndexOutOfRangeError
+from ngbuild.ir import build
+from ngbuild.passes import NATIVE_LOWERING
+from tests.backend.cases import CASES
+from tests.backend.compiling import HOST, load_fused, run_passes
+from tests.graphs import Example, assert_same
+
+
+def on_cpu(example, module, target=HOST, **options):
+    return load_fused(run_passes(module, target=target, **options), example.weights, target)(
+        *example.inputs
+    )
+
+
+BACKENDS = {
+    "cpu": on_cpu,
+    "lowered": lambda example, module: example.interpret(run_passes(module)),
+    "cpu-unoptimised": lambda example, module: on_cpu(example, module, names=NATIVE_LOWERING),
+    # The schedules of AVX-512 and NEON, which LLVM maps to whatever vectors this machine has.
+    "cpu-16-lanes": lambda *case: on_cpu(*case, replace(HOST, vector_bytes=64, registers=32)),
+    "cpu-4-lanes": lambda *case: on_cpu(*case, replace(HOST, vector_bytes=16, registers=32)),
+}
+QUICK = ("cpu", "lowered")
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "backend", [pytest.param(b, marks=[] if b in QUICK else pytest.mark.slow) for b in BACKENDS]
+)
+def test_case(backend, name):
+    example = Example()
+    module = example.module(CASES[name](example))
+    assert_same(BACKENDS[backend](example, module), example.interpret(module))
+
+
+def test_the_cases_reach_every_schedule():
+    reached = set()
+    for write in CASES.values():
+        example = Example()
+        (graph,) = run_passes(example.module(write(example))).graphs
+        reached.update(node.op.name for node in graph.walk())
+    assert reached >= set(SCHEDULES)
+
+
+@pytest.mark.parametrize("backend", QUICK)
+@pytest.mark.parametrize("index", [10, -11, 1 << 40])
+@pytest.mark.parametrize("scatters", [False, True])
+def test_an_index_out_of_range_is_an_error(backend, index, scatters):
+    e = Example()
+    x, indices = e.input(10, 8), e.given([3, index, 0])
+    result = build.scatter(x, indices, e.input(3, 8)) if scatters else build.gather(x, indices)
+    with pytest.raises(IndexOutOfRangeError, match=f"{index} is out of range"):
+        BACKENDS[backend](e, e.module(result))
+
+
+@pytest.mark.parametrize("backend", QUICK)
+def test_an_integer_division_by_zero_is_an_error(backend):
+    e = Example()
+    with pytest.raises(DivisionByZeroError):
+        BACKENDS[backend](e, e.module(e.given(np.arange(19)) / e.given(np.arange(19) - 18)))
