@@ -11,6 +11,22 @@ from tests.maths.kernels import RUNNABLE, run
 
 FUNCTIONS = [*TRANSCENDENTALS, "erf", "pow"]
 
+# In ulps, for float32 and float64.
+BOUNDS = {
+    "exp": (1.5, 1.5),
+    "expm1": (2.5, 2.5),
+    "log": (1.5, 1.5),
+    "log1p": (2, 2),
+    "sigmoid": (3, 3),
+    "tanh": (3.5, 3.5),
+    "erf": (3.5, 3),
+    "pow": (0.51, 1),
+    "sin": (0.51, 2.5),
+    "cos": (0.51, 2.5),
+    "tan": (0.51, 4.5),
+    **dict.fromkeys(("asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"), (0.51, 3)),
+}
+
 
 def ulps(actual, exact):
     """Errors in units of the last place. A wrong NaN or sign of zero is infinitely far off."""

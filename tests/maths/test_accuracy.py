@@ -9,28 +9,12 @@ from ngbuild.emit.maths import elementwise, exp_nonpositive
 from ngbuild.ir import DType
 from ngbuild.ir.ops import OPS
 from tests.maths import samples
-from tests.maths.accuracy import FUNCTIONS, worst_error
+from tests.maths.accuracy import BOUNDS, FUNCTIONS, ulps, worst_error
 from tests.maths.kernels import RUNNABLE, run
 from tests.maths.samples import assert_identical
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 on_each_target = pytest.mark.parametrize("target", RUNNABLE.values(), ids=RUNNABLE)
-
-# In ulps, for float32 and float64.
-BOUNDS = {
-    "exp": (1.5, 1.5),
-    "expm1": (2.5, 2.5),
-    "log": (1.5, 1.5),
-    "log1p": (2, 2),
-    "sigmoid": (3, 3),
-    "tanh": (3.5, 3.5),
-    "erf": (3, 3),
-    "pow": (0.51, 1),
-    "sin": (0.51, 2.5),
-    "cos": (0.51, 2.5),
-    "tan": (0.51, 4.5),
-    **dict.fromkeys(("asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"), (0.51, 3)),
-}
 
 
 @on_each_target
@@ -66,6 +50,13 @@ def test_powers_that_fit_are_exact(dtype, target):
     x, y, expected = np.array(cases, dtype.numpy).T
     (actual,) = run(lambda x, y: [elementwise("pow", x, y)], x, y, target=target)
     assert_identical(actual, expected, x, y)
+
+
+@pytest.mark.parametrize("y", [0, 1, 3, -3, 7, 16, 17, 0.5, -0.5, 0.75, -2.25, 0.1, math.inf])
+def test_constant_exponents(y):
+    (x,) = samples.operands(DType.F32, 1)
+    (actual,) = run(lambda x: [elementwise("pow", x, x.builder.constant(y, x.dtype))], x)
+    assert ulps(actual, x.astype(np.longdouble) ** np.float32(y)).max() <= BOUNDS["pow"][0]
 
 
 @on_each_target

@@ -77,7 +77,8 @@ def test_clipping_to_constants_takes_one_instruction_a_side(name):
         (lambda x: elementwise("erf", x), 18),
         (lambda x: elementwise("gelu", x, approximate=False), 17),
         (lambda x: elementwise("gelu", x, approximate=True), 18),
-        (lambda x: elementwise("log", x), 27),
+        (lambda x: elementwise("log", x), 26),
+        (lambda x: elementwise("pow", x, x.builder.constant(3, x.dtype)), 20),
     ],
 )
 def test_hot_functions_stay_short(function, budget):
