@@ -5,6 +5,7 @@ This file imports none of them, so that a build with nothing to do loads none.
 """
 
 PASSES: dict[str, str] = {
+    "grad": "ngbuild.passes.autodiff:Grad",
     "inline": "ngbuild.passes.inline:Inline",
     "fold": "ngbuild.passes.fold:Fold",
     "simplify": "ngbuild.passes.simplify:Simplify",
