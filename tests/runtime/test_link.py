@@ -39,7 +39,7 @@ def test_a_library_does_not_depend_on_where_it_was_made(tmp_path, monkeypatch, u
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setenv("LD_RUN_PATH", str(tmp_path))
     assert toys.library(DOUBLE, target) == first
-    assert str(NATIVE).encode() not in first
+    assert b"/ngbuild" not in first and b"/ziglang" not in first
 
 
 def test_a_kernel_that_needs_another_library_does_not_link():

@@ -14,7 +14,8 @@ from ngbuild.ir.plan import Plan
 # No -march: this code must run on any CPU, to say that the kernels cannot.
 _COMPILE = ("-std=c11", "-fPIC", "-fvisibility=hidden", "-g0", "-pipe")
 # `defs` makes a stray call into libm fail here, and not later in a program that lacks it.
-_LINK = ("-shared", "-pthread", "-Wl,-z,defs,-z,now,-z,noexecstack,--build-id=none")
+# Debugging information goes because that of ziglang's own C library holds paths.
+_LINK = ("-shared", "-pthread", "-Wl,-z,defs,-z,now,-z,noexecstack,--build-id=none,--strip-debug")
 
 
 def support_object(target: CpuTarget) -> bytes:
