@@ -3,9 +3,6 @@
 All tensors hold int64, so results are exact.
 """
 
-import hashlib
-import io
-import os
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -16,12 +13,10 @@ from ngbuild.emit.cpu.ctext import NATIVE
 from ngbuild.emit.cpu.link import link, support_object
 from ngbuild.emit.cpu.target import resolve
 from ngbuild.emit.cpu.toolchain import run_compiler
-from ngbuild.emit.weights import write_weights
 from ngbuild.ir import DType, Graph, Module, TensorType, build
 from ngbuild.ir.graph import apply, apply_multi, originating
-from ngbuild.ir.serial import dump_module
 from ngbuild.passes.plan_memory import plan_memory
-from ngbuild.runtime.manifest import MANIFEST, File, Manifest, Tensor, Variant
+from tests.runtime.artifacts import write_artifact
 
 HOST = resolve("cpu")
 
@@ -99,42 +94,9 @@ def library(module, target=HOST):
     return link(plan, objects, support(target), target)
 
 
-def publish(folder, module, weights=(), inputs=None, outputs=None, nodes=(), target=HOST):
-    """Write an artifact as a build does: new files, then the manifest, then remove the old."""
-    packed = io.BytesIO()
-    write_weights(module.weights_program, weights, packed)
-    contents = {"weights": packed.getvalue()}
-    if target == "interpreter":
-        contents["module"], needs = dump_module(module), ()
-    else:
-        contents["library"], needs = library(module, target), (target.triple, target.features)
-    files = {
-        role: File.for_role(role, len(data), hashlib.sha256(data).hexdigest())
-        for role, data in contents.items()
-    }
-    variants = tuple(
-        Variant(_tensors(g.parameters, inputs, "x"), _tensors(g.outputs, outputs, "y"))
-        for g in module.graphs
-    )
-    backend, name = (target, target) if target == "interpreter" else ("cpu", target.cpu)
-    manifest = Manifest(backend, name, variants, files, *needs, nodes=tuple(nodes))
-    named = {files[role].name: data for role, data in contents.items()} | {
-        MANIFEST: manifest.dump()
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, data in named.items():
-        (folder / "partial").write_bytes(data)
-        os.replace(folder / "partial", folder / name)
-    for path in folder.iterdir():
-        if path.name not in named:
-            path.unlink()
-    return folder
-
-
-def _tensors(values, names, prefix):
-    names = names or [f"{prefix}{i}" for i in range(len(values))]
-    pairs = zip(names, values, strict=True)
-    return tuple(Tensor(name, x.shape, x.dtype.numpy.name) for name, x in pairs)
+def publish(folder, module, weights=(), target=HOST, **names):
+    code = None if target == "interpreter" else library(module, target)
+    return write_artifact(folder, module, weights, target, code, **names)
 
 
 TABLE = np.arange(100, dtype=np.int64) * 3 + 1
@@ -150,8 +112,12 @@ def lookup(folder, lengths=(64,), table=TABLE, op="div", target=HOST):
             return rows, kernel(op, rows, scale)
 
     graphs = [Graph.trace(function, [integers(n), integers(n)]) for n in lengths]
-    names = ["ids", "scale"], ["rows", "scaled"], ["embed", "rescale"]
-    return publish(folder, module_of(graphs, [table]), [table], *names, target=target)
+    names = {
+        "inputs": ["ids", "scale"],
+        "outputs": ["rows", "scaled"],
+        "nodes": ["embed", "rescale"],
+    }
+    return publish(folder, module_of(graphs, [table]), [table], target, **names)
 
 
 def lookup_inputs(seed=0, length=64):

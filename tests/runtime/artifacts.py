@@ -1,0 +1,47 @@
+"""Write an artifact with no store and no tasks."""
+
+import hashlib
+import io
+import os
+
+from ngbuild.emit.weights import write_weights
+from ngbuild.ir.serial import dump_module
+from ngbuild.runtime.manifest import MANIFEST, File, Manifest, Tensor, Variant
+
+
+def write_artifact(folder, module, weights, target, library, inputs=(), outputs=(), nodes=()):
+    """As a build does: new files, then the manifest, then remove the old."""
+    packed = io.BytesIO()
+    write_weights(module.weights_program, weights, packed)
+    contents = {"weights": packed.getvalue()}
+    if target == "interpreter":
+        contents["module"], needs = dump_module(module), ()
+    else:
+        contents["library"], needs = library, (target.triple, target.features)
+    files = {
+        role: File.for_role(role, len(data), hashlib.sha256(data).hexdigest())
+        for role, data in contents.items()
+    }
+    variants = tuple(
+        Variant(_tensors(g.parameters, inputs, "x"), _tensors(g.outputs, outputs, "y"))
+        for g in module.graphs
+    )
+    backend, name = (target, target) if target == "interpreter" else ("cpu", target.cpu)
+    manifest = Manifest(backend, name, variants, files, *needs, nodes=tuple(nodes))
+    named = {files[role].name: data for role, data in contents.items()} | {
+        MANIFEST: manifest.dump()
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, data in named.items():
+        (folder / "partial").write_bytes(data)
+        os.replace(folder / "partial", folder / name)
+    for path in folder.iterdir():
+        if path.name not in named:
+            path.unlink()
+    return folder
+
+
+def _tensors(values, names, prefix):
+    names = names or [f"{prefix}{i}" for i in range(len(values))]
+    pairs = zip(names, values, strict=True)
+    return tuple(Tensor(name, x.shape, x.dtype.numpy.name) for name, x in pairs)

@@ -1,0 +1,61 @@
+"""Code for aarch64, built on any machine and run under QEMU."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ngbuild.emit.cpu.ctext import NATIVE
+from ngbuild.emit.cpu.kernel import kernel_source
+from ngbuild.emit.cpu.link import link
+from ngbuild.emit.cpu.llvm import compile_object
+from ngbuild.emit.cpu.toolchain import run_compiler
+from ngbuild.passes.plan_memory import plan_memory
+from ngbuild.runtime.manifest import Manifest
+from tests.backend.cases import CASES
+from tests.backend.compiling import run_passes
+from tests.graphs import Example, assert_same
+from tests.runtime.artifacts import write_artifact
+from tests.runtime.programs import ARM, QEMU, needs_emulator, output_of
+from tests.runtime.toys import support
+from tests.tasks.projects import Net
+
+pytestmark = [pytest.mark.slow, needs_emulator]
+
+
+@pytest.fixture(scope="module")
+def emulate(tmp_path_factory):
+    """A function from an artifact and its inputs to its outputs."""
+    folder = tmp_path_factory.mktemp("emulator")
+    source = Path(__file__).with_name("run_files.c")
+    run_compiler(ARM, ["-O1", f"-I{NATIVE}", str(source), "-ldl", "-o", "run_files"], folder)
+
+    def run(artifact, inputs):
+        manifest = Manifest.read(artifact)
+        outputs = [np.zeros(y.shape, y.dtype) for y in manifest.variants[0].outputs]
+        paths = [folder / str(i) for i in range(len(inputs) + len(outputs))]
+        for path, array in zip(paths, [*inputs, *outputs], strict=True):
+            array.tofile(path)
+        library, weights = (manifest.files[role].name for role in ("library", "weights"))
+        model = artifact / library, artifact, weights, str(len(inputs))
+        output_of(*QEMU, folder / "run_files", *model, *paths)
+        pairs = zip(paths[len(inputs) :], outputs, strict=True)
+        return [np.fromfile(path, y.dtype).reshape(y.shape) for path, y in pairs]
+
+    return run
+
+
+def test_the_command_builds_for_aarch64(project, emulate):
+    project.build("-t", "aarch64")
+    Net().check(lambda x: emulate(project.artifact(target="aarch64"), [x]))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(tmp_path, emulate, name):
+    example = Example()
+    module = example.module(CASES[name](example))
+    fused = run_passes(module, target=ARM)
+    plan, kernels = plan_memory(fused)
+    objects = {key: compile_object(kernel_source(body, ARM), ARM) for key, body in kernels.items()}
+    write_artifact(tmp_path, fused, example.weights, ARM, link(plan, objects, support(ARM), ARM))
+    assert_same(emulate(tmp_path, example.inputs), example.interpret(module))
