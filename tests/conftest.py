@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+pytest_plugins = ["tests.tasks.fixtures"]
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _temporary_store(tmp_path_factory):

@@ -13,17 +13,18 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from ngbuild.cli import exit_status
 from ngbuild.cli.progress import display
 from ngbuild.cli.selection import add_selection, select, shown
 from ngbuild.errors import PipelineError
+from ngbuild.runtime.manifest import MANIFEST
 from ngbuild.tasks import scheduler
 from ngbuild.tasks.artifact import is_published
 from ngbuild.tasks.build import Mode, Outcome, building
-from ngbuild.tasks.project import Pair, Project
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,14 +73,18 @@ def run(arguments: argparse.Namespace) -> int:
     return exit_status(build.errors) or int(bool(stale))
 
 
-def bring_up_to_date(project: Project, pairs: Sequence[Pair]) -> int:
-    """Build for the sake of another command, leaving standard output to it. Returns the status."""
-    goals = project.goals(pairs)
+def artifact_of(arguments: argparse.Namespace, model: str) -> Path:
+    """For commands that take one model: its artifact, built first unless `model` names one."""
+    if os.path.isfile(os.path.join(model, MANIFEST)) or ("/" in model and os.path.isdir(model)):
+        return Path(model)
+    project, (pair, *_) = select(arguments, [model])
     with display(quiet=True) as listener, building(project.folder, listener) as build:
-        scheduler.run(build, list(goals.values()))
+        scheduler.run(build, list(project.goals([pair]).values()))
+    if status := exit_status(build.errors):
+        raise SystemExit(status)  # the listener has shown why
     if listener.counts["ran"]:
-        listener.say(listener.summary())
-    return exit_status(build.errors)
+        listener.say(f"built {shown(project.artifact(pair))}: {listener.summary()}")
+    return project.artifact(pair)
 
 
 def report(outcomes: Iterable[Outcome]) -> str:

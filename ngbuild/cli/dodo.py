@@ -21,7 +21,6 @@ def doit_tasks(pipeline: str | os.PathLike[str] = PIPELINE) -> dict[str, Any]:
     """Return what a dodo.py defines to build a pipeline: `globals().update(doit_tasks())`."""
     try:
         project = read_pipeline(Path(shown(Path(pipeline))))
-        defaults = project.select()
         # `doit build:MODEL:TARGET` takes any target, as -t does.
         named = [word.split(":")[1:] for word in sys.argv if word.startswith("build:")]
         pairs = [
@@ -30,7 +29,7 @@ def doit_tasks(pipeline: str | os.PathLike[str] = PIPELINE) -> dict[str, Any]:
             if "*" not in "".join(words) and len(words) == 2
             for pair in project.select(words[:1], words[1:])
         ]
-        goals = project.goals(list(dict.fromkeys([*defaults, *pairs])))
+        goals = project.goals(list(dict.fromkeys([*project.select(), *pairs])))
     except PipelineError as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(2) from None
@@ -41,4 +40,4 @@ def doit_tasks(pipeline: str | os.PathLike[str] = PIPELINE) -> dict[str, Any]:
             yield build
         print(listener.summary())
 
-    return scheduler.dodo_namespace(goals, defaults, shown_build)
+    return scheduler.dodo_namespace(project, goals, shown_build)

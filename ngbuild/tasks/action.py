@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -30,11 +30,26 @@ class Action:
 
     @staticmethod
     def of(
-        name: str, inputs: Mapping[str, str], options: Mapping[str, Any], *modules: str
+        name: str,
+        inputs: Mapping[str, str],
+        options: Mapping[str, Any],
+        *,
+        labels: Mapping[str, str] | None = None,
+        loads: Sequence[str] = (),
+        data: str | None = None,
+        project: Path | None = None,
     ) -> Action:
-        """Describe a call of `run` in a module of `actions`, which imports `modules` by name."""
-        module = f"{ACTIONS}.{name}"
-        return Action(f"{module}:run", code_of(module, *modules), inputs, options)
+        """Describe a call of MODULE[:FUNCTION] in `actions`. The function is `run` by default.
+
+        `loads` are the modules that it imports by name, perhaps from the user's `project`, and
+        `data` is a folder of files that it reads.
+        """
+        module, _, function = f"{ACTIONS}.{name}".partition(":")
+        if isinstance(target := options.get("target"), Mapping):
+            loads = [*loads, target["class"].partition(":")[0]]
+        code = code_of(module, *loads, data=data, project=project)
+        places = {"project": str(project)} if project else {}
+        return Action(f"{module}:{function or 'run'}", code, inputs, options, places, labels or {})
 
     @cached_property
     def key(self) -> str:

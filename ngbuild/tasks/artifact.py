@@ -10,7 +10,6 @@ import fcntl
 import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from ngbuild.runtime.manifest import MANIFEST
@@ -47,13 +46,6 @@ class Package(Step):
             publish(site.store, result.outputs, self.folder)
         return result
 
-    def remove(self) -> None:
-        """Delete the artifact, and the model's folder if that leaves it empty."""
-        if self.folder and self.folder.exists():
-            _remove(self.folder)
-            with suppress(OSError):
-                self.folder.parent.rmdir()
-
 
 def is_published(store: Store, contents: Mapping[str, str], folder: Path) -> bool:
     """Whether `folder` holds these blobs under these names, and nothing else."""
@@ -79,7 +71,7 @@ def publish(store: Store, contents: Mapping[str, str], folder: Path) -> None:
                 path.unlink(missing_ok=True)
             raise
         for name in set(os.listdir(folder)) - set(contents):
-            _remove(folder / name)
+            remove(folder / name)
 
 
 def _copy(store: Store, digest: str, path: Path) -> None:
@@ -87,7 +79,7 @@ def _copy(store: Store, digest: str, path: Path) -> None:
     with files.draft(path.parent) as draft:
         shutil.copyfile(store.blob(digest), draft)
         if path.is_dir():
-            _remove(path)
+            remove(path)
         draft.replace(path)
     store.vouch(path, digest)
 
@@ -99,7 +91,7 @@ def _holds(store: Store, path: Path, digest: str) -> bool:
         return False
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:

@@ -170,6 +170,8 @@ def building(
 ) -> Iterator[Build]:
     """Open the store for a build. Afterwards stop what still runs, and keep the store in bounds."""
     cap = upkeep.size_cap()
+    if project:
+        code.forget()  # it may have passes of its own, which its user is editing
     if os.environ.get("NGBUILD_REMOTE"):
         listener.say("NGBUILD_REMOTE is ignored: shared stores are not implemented yet")
     with ExitStack() as stack:

@@ -21,7 +21,7 @@ from ngbuild.tasks.store import name_of
 
 # Parsing would take longer than all the rest of a build with nothing to do. These patterns err
 # the safe way: prose that reads like an import can only add to a key.
-_IMPORT = re.compile(r"import[ \t(]((?<=\()[^)]*|[ \t]*\([^)]*|[^\n;]*)")
+_IMPORT = re.compile(r"import\b[ \t]*(\((?:[^)#]+|#.*)*|[^\n;]*)")
 _FROM = re.compile(r"\bfrom[ \t]*([\w.]+)[ \t]*$")
 _COMMENT = re.compile(r"#.*")
 _ONLY_FOR_TYPES = re.compile(r"\nif TYPE_CHECKING:\n(?:(?:[ \t].*)?\n)*")
@@ -60,10 +60,6 @@ def code_of(*modules: str, data: str | None = None, project: Path | None = None)
             if file.is_file():
                 parts[f"{data}/{file.name}"] = digest_file(file)
     return Code(parts)
-
-
-def exists(module: str, project: Path | None) -> bool:
-    return _source(module, project) is not None
 
 
 def forget() -> None:
@@ -124,7 +120,7 @@ def _imports(text: str, package: str) -> Iterator[str]:
                 continue
         elif line.rstrip()[-1:] not in ("", ":", ";"):
             continue
-        for item in _COMMENT.sub("", match[1]).lstrip(" \t(").split(","):
+        for item in _COMMENT.sub("", match[1]).lstrip("(").split(","):
             yield prefix + "".join(item.split()[:1])
 
 

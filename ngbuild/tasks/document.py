@@ -19,7 +19,7 @@ from ngbuild.errors import PipelineError, suggestion
 
 _LARGEST_FILE = 4 << 20
 _MOST_ITEMS = 10_000  # in a value of free form, which aliases could make enormous
-_WHOLE_NUMBER = re.compile(r"\+?(\d[\d_]{0,17})(\.0*)?", re.ASCII)
+_WHOLE_NUMBER = re.compile(r"\+?(\d[\d_]{0,17})(\.0)?", re.ASCII)
 _TAG = "tag:yaml.org,2002:"
 
 

@@ -71,7 +71,7 @@ class History:
 
     def _note(self, model: str) -> dict[str, Any]:
         if model not in self._notes:
-            stored = self._project and self._store.read("notes", self._name(model))
+            stored = self._project and self._store.use("notes", self._name(model))
             self._notes[model] = stored or {"tasks": {}, "code": {}}
         return self._notes[model]
 

@@ -82,13 +82,13 @@ def _target(name: str, entry: Entry) -> Backend:
         raise entry.error("a target needs `base`, the built-in target that it adjusts")
     with (base := settings.pop("base")).blamed():
         base_name = choose_target(base.text(), ())
+        backend = built_in(base_name, {})
     sizes = {}
     for key, value in settings.items():
         with value.blamed():
             sizes[key] = parse_size(value.text())
-            built_in(base_name, sizes)
-    with base.blamed():
-        return built_in(base_name, sizes)
+            backend = built_in(base_name, sizes)
+    return backend
 
 
 def _model(

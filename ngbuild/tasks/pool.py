@@ -41,6 +41,7 @@ class CodeChangedError(BuildError):
 class _Worker:
     def __init__(self, private: bool) -> None:
         self.served = 0
+        self.has_user_code = False
         self._environment = dict(os.environ)
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         (their_in, our_out), (our_in, their_out) = os.pipe(), os.pipe()
@@ -117,6 +118,7 @@ class Pool:
         self._layers = [str(layer) for layer in store.layers]
         self._on_print = on_print
         self._busy: set[_Worker] = set()
+        self._idle: list[_Worker] = []  # those with a project's modules, which end with its build
         self._lock = threading.Lock()
         self.cancelled = False
 
@@ -132,6 +134,7 @@ class Pool:
         }
         while True:
             worker = self._hire(private)
+            worker.has_user_code |= "project" in action.places
             reusable = False
             try:
                 reply, printed = worker.ask(request)
@@ -140,7 +143,7 @@ class Pool:
                 with self._lock:
                     self._busy.discard(worker)
                     if reusable and not self.cancelled:
-                        _idle.append(worker)
+                        (self._idle if worker.has_user_code else _idle).append(worker)
                     else:
                         worker.stop()
             if "outdated" not in reply:
@@ -159,27 +162,28 @@ class Pool:
             self.cancelled = True
             for worker in self._busy:
                 worker.kill()
+            _stop(self._idle)
 
     def _hire(self, private: bool) -> _Worker:
         with self._lock:
             if self.cancelled:
                 raise BuildError("the build was interrupted")
-            worker = (None if private else _take_idle()) or _Worker(private)
+            idle = None if private else _take(self._idle) or _take(_idle)
+            worker = idle or _Worker(private)
             self._busy.add(worker)
             return worker
 
 
-def _take_idle() -> _Worker | None:
+def _take(idle: list[_Worker]) -> _Worker | None:
     with suppress(IndexError):
-        while not (worker := _idle.pop()).is_alive():
+        while not (worker := idle.pop()).is_alive():
             worker.stop()
         return worker
     return None
 
 
-@atexit.register
-def _stop_idle() -> None:
-    while worker := _take_idle():
+def _stop(idle: list[_Worker]) -> None:
+    while worker := _take(idle):
         worker.stop()
 
 
@@ -190,4 +194,5 @@ def _disown_all() -> None:
         worker.disown()
 
 
+atexit.register(_stop, _idle)
 os.register_at_fork(after_in_child=_disown_all)

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ngbuild.errors import PipelineError, suggestion
 from ngbuild.passes import PASSES
-from ngbuild.tasks.action import ACTIONS, Action
+from ngbuild.tasks.action import Action
 from ngbuild.tasks.artifact import Package
 from ngbuild.tasks.backends import Output, Target
-from ngbuild.tasks.code import code_of
-from ngbuild.tasks.sources import require_module, weight_labels
+from ngbuild.tasks.sources import weight_labels
 from ngbuild.tasks.spec import Gradient, ModelSpec
 from ngbuild.tasks.step import Step
 
@@ -31,8 +29,8 @@ def artifact_steps(spec: ModelSpec, imported: Step, target: Target, folder: Path
         inputs = {role: output.digest for role, output in files.items()}
         inputs |= {"signature": module["signature"], "nodes": imported["nodes"]}
         options = {"inputs": names["inputs"], "outputs": [*names["outputs"], *gradients]}
-        action = Action.of("package", inputs, {**options, "target": target.name, **made.manifest})
-        return replace(action, labels={"nodes": "node names"})
+        options |= {"target": target.name, **made.manifest}
+        return Action.of("package", inputs, options, labels={"nodes": "node names"})
 
     needs = dict.fromkeys([*(output.step for output in files.values()), module, imported])
     return Package(path, list(needs), describe, folder)
@@ -62,15 +60,13 @@ def _pass(
         if name == "grad" and spec.grad:
             options = _positions(spec.grad, previous.result.facts)
         reference, project = PASSES.get(name, name), None if name in PASSES else spec.project
-        if project:
-            require_module(reference, project)
-        return Action(
-            f"{ACTIONS}.rewrite:run",
-            code_of(f"{ACTIONS}.rewrite", reference.partition(":")[0], project=project),
+        return Action.of(
+            "rewrite",
             {"module": previous["module"]},
             {"pass": reference, "options": options, **context},
-            places={"project": str(project)} if project else {},
             labels={"module": "the graph"},
+            loads=[reference.partition(":")[0]],
+            project=project,
         )
 
     return describe
@@ -96,6 +92,6 @@ def _weights(path: Sequence[str], imported: Step, program: Output) -> Step:
         labels = weight_labels(imported.result)
         inputs = {program.name: program.digest, **{name: imported[name] for name in labels}}
         labels[program.name] = "the weights program"
-        return replace(Action.of("weights", inputs, {}), labels=labels)
+        return Action.of("weights", inputs, {}, labels=labels)
 
     return Step("weights", path, [program.step, imported], describe)

@@ -9,16 +9,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any, get_args
 
+from doit.action import PythonAction
 from doit.control import TaskControl
 from doit.dependency import Dependency, JsonDB
 from doit.reporter import ConsoleReporter, ZeroReporter
 from doit.runner import MThreadRunner
 from doit.task import DelayedLoader, Task
 
-from ngbuild.tasks.artifact import Package
+from ngbuild.tasks.artifact import remove
 from ngbuild.tasks.build import Build, default_jobs
+from ngbuild.tasks.project import Pair, Project
 from ngbuild.tasks.step import Stage, Step
 
 # A thread also waits while another does the same work for a second model or target.
@@ -81,6 +84,14 @@ class _NoDatabase(JsonDB):  # type: ignore[misc]
         pass
 
 
+class _Removal(PythonAction):  # type: ignore[misc]
+    def __init__(self, folder: Path) -> None:
+        super().__init__(remove, [folder])
+
+    def __str__(self) -> str:
+        return f"remove {self.args[0]}"
+
+
 def run(build: Build, goals: Sequence[Step]) -> None:
     """Bring `goals` up to date. A failure stops only what depends on it."""
     tasks = list(_Tasks(lambda: build).of(goals))
@@ -97,11 +108,11 @@ def run(build: Build, goals: Sequence[Step]) -> None:
 
 
 def dodo_namespace(
-    goals: Mapping[tuple[str, str], Package],
-    defaults: Sequence[tuple[str, str]],
+    project: Project,
+    goals: Mapping[Pair, Step],
     building: Callable[[], AbstractContextManager[Build]],
 ) -> dict[str, Any]:
-    """What a dodo.py must define, for goals by model and target."""
+    """What a dodo.py must define."""
     stack = ExitStack()
     opened: list[Build] = []
 
@@ -148,15 +159,21 @@ def dodo_namespace(
                 )
         for (model, target), goal in goals.items():
             name, doc = f"build:{model}:{target}", f"build artifacts/{model}/{target}"
-            yield Task(name, None, task_dep=[goal.name], clean=[goal.remove], doc=doc)
+            yield Task(
+                name,
+                None,
+                task_dep=[goal.name],
+                clean=[_Removal(project.artifact((model, target)))],
+                doc=doc,
+            )
         by_model: dict[str, list[str]] = {}
-        for model, target in defaults:
-            by_model.setdefault(f"build:{model}", []).append(f"build:{model}:{target}")
-        for name, members in by_model.items():
-            yield Task(name, None, task_dep=members, has_subtask=True, subtask_of="build")
-        yield Task(
-            "build", None, task_dep=list(by_model), has_subtask=True, doc="build every model"
-        )
+        for model, target in project.select():
+            by_model.setdefault(model, []).append(f"build:{model}:{target}")
+        for model, members in by_model.items():
+            clean = [_Removal(project.artifact((model, "")))]
+            yield Task(f"build:{model}", None, task_dep=members, clean=clean, subtask_of="build")
+        members = [f"build:{model}" for model in by_model]
+        yield Task("build", None, task_dep=members, has_subtask=True, doc="build every model")
 
     config = {
         "default_tasks": ["build"],
@@ -165,7 +182,6 @@ def dodo_namespace(
         "par_type": "thread",
         "num_process": default_jobs() * _THREADS_PER_JOB,
         "reporter": Reporter,
-        "cleandep": True,
     }
     return {"DOIT_CONFIG": config, "task_ngbuild": task_ngbuild}
 

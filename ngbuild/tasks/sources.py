@@ -12,8 +12,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ngbuild.errors import BuildError, ModelError, PipelineError, suggestion
-from ngbuild.tasks import code, files
+from ngbuild.errors import BuildError, ModelError, suggestion
+from ngbuild.tasks import files
 from ngbuild.tasks.action import ACTIONS, Action, Call
 from ngbuild.tasks.code import Code
 from ngbuild.tasks.spec import Function, HubFile, InMemory, ModelSpec
@@ -55,13 +55,16 @@ class _FileImport(Step):
 
     def identify(self, site: Site) -> Action | None:
         first = self._first(site.store)
-        return self._whole(site.store, first, site.store.read("notes", first.key) or ())
+        return self._whole(site.store, first, site.store.use("notes", first.key) or ())
 
     def execute(self, site: Site, action: Action) -> Result:
         for _ in range(_ATTEMPTS):
             started = time.time_ns()
             result = site.pool.run(action)
-            first, others = self._first(site.store), result.facts["files"]
+            first, others = (
+                replace(self._first(site.store), code=action.code),
+                result.facts["files"],
+            )
             before, action = action, self._whole(site.store, first, others)
             # A file that was being written must not have its new digest tied to its old content.
             if before.inputs["source"] == action.inputs["source"] and all(
@@ -82,7 +85,7 @@ class _FileImport(Step):
         except OSError as error:
             raise ModelError(_unreadable(self._path, error)) from None
         options = {"frontend": frontend, **_options(self._spec)}
-        action = Action.of("read", {"source": digest}, options, frontend)
+        action = Action.of("read", {"source": digest}, options, loads=[frontend])
         return replace(action, places={"source": str(self._path)})
 
     def _whole(self, store: Store, first: Action, others: Iterable[str]) -> Action:
@@ -173,7 +176,6 @@ class _LiveImport(Step):
             call = Call(site.store, {}, _options(self._spec), {})
             self._made = Result(call.outputs, store_value(call, source.value))
         elif isinstance(source, Function):
-            require_module(source.reference, project)
             options = {"function": source.reference, **_options(self._spec)}
             action = Action(
                 f"{ACTIONS}.evaluate:run", Code({}), {}, options, {"project": str(project)}
@@ -184,10 +186,3 @@ class _LiveImport(Step):
         assert self._made is not None
         site.store.remember(action.key, self._made)
         return self._made
-
-
-def require_module(reference: str, project: Path) -> None:
-    module = reference.partition(":")[0]
-    if not code.exists(module, project):
-        hint = suggestion(module, (file.stem for file in project.glob("*.py")))
-        raise PipelineError(f"there is no module {module!r} in {project}, or installed{hint}")

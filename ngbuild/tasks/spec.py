@@ -74,8 +74,8 @@ def parse_source(text: str, folder: Path) -> Source:
         return HubFile(match[1], match[2] or "main", match[3])
     if re.match(r"\w\w+://", text):
         raise PipelineError(f"{text!r} cannot be fetched: give a local file, or an hf:// URL")
-    if not text or "\0" in text or any("\ud800" <= c < "\udc80" for c in text):
-        raise PipelineError(f"{text!r} is not a file name")
+    if not text or re.search("[\0-\x1f]", text):  # "models\new.onnx" holds a line break
+        raise PipelineError(f"{text!r} is not a file name: in a path, write / for \\")
     path = folder / os.path.expanduser(text)
     if os.path.exists(path):
         return path

@@ -54,6 +54,7 @@ class Store:
         self.layers = tuple(layers)
         self.root = self.layers[0]
         self.drafts = self.root / "drafts"
+        self.lock = self.root / "lock"
         self.ledger = self.root / "ledger"  # a line for each file written, with its size
 
     # Blobs
@@ -86,12 +87,10 @@ class Store:
     # Actions
 
     def lookup(self, key: str) -> Result | None:
-        """Return an action's result if all of it is here, and count that as a use."""
-        record = self.read("actions", key)
+        """Return an action's result if all of it is here."""
+        record = self.use("actions", key)
         if record is None or not all(map(self.find, record["outputs"].values())):
             return None
-        with suppress(OSError):
-            os.utime(self.path("actions", key))
         return Result(record["outputs"], record["facts"])
 
     def remember(self, key: str, result: Result) -> None:
@@ -106,7 +105,7 @@ class Store:
             raise OSError(errno.EINVAL, "Not a regular file", str(path))
         if before.st_size <= _SMALL:
             return files.digest_bytes(path.read_bytes())
-        match self.read("stamps", name_of(str(path))):
+        match self.use("stamps", name_of(str(path))):
             case [known, str(digest)] if known == files.signature(before):
                 return digest
         started = time.time_ns()
@@ -130,6 +129,13 @@ class Store:
                 if checksum == _checksum(name, body):
                     return json.loads(body)
         return None
+
+    def use(self, kind: str, name: str) -> Any:
+        """Read a record, and put it last in line for eviction."""
+        if (record := self.read(kind, name)) is not None:
+            with suppress(OSError):
+                os.utime(self.path(kind, name))
+        return record
 
     def write(self, kind: str, name: str, value: Any) -> None:
         body = json.dumps(value, separators=(",", ":")).encode()
@@ -173,15 +179,15 @@ def _checksum(name: str, body: bytes) -> bytes:
 
 
 @contextmanager
-def locked(folder: Path, operation: int) -> Iterator[None]:
-    """Hold an `flock` on a folder. The kernel releases it however the process ends."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+def locked(path: Path, operation: int) -> Iterator[None]:
+    """Hold an `flock` on a file or folder. The kernel releases it however the process ends."""
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o666)
     try:
         try:
             fcntl.flock(descriptor, operation)
         except OSError as error:
-            # NFS cannot lock folders. Builds there stay right, as all files are checked.
-            if error.errno not in (errno.EBADF, errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+            # Some file systems have no locks. No build there goes wrong, as files are checked.
+            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
                 raise
         yield
     finally:
@@ -212,10 +218,11 @@ def open_store(read_only: bool = False) -> Iterator[Store]:
     root = default_root()
     with ExitStack() as stack:
         layers = [root]
-        if read_only or not is_writable(root):
-            front = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ngbuild-")))
+        if writable := (root.exists() or not read_only) and is_writable(root):
+            stack.enter_context(locked(Store(layers).lock, fcntl.LOCK_SH))
+        if read_only or not writable:
+            temporary = tempfile.TemporaryDirectory(prefix="ngbuild-", ignore_cleanup_errors=True)
+            front = Path(stack.enter_context(temporary))
             (front / "drafts").mkdir()
             layers.insert(0, front)
-        if os.access(root, os.R_OK):
-            stack.enter_context(locked(root, fcntl.LOCK_SH))
         yield Store(layers)

@@ -72,10 +72,10 @@ def exclusively(store: Store, on_wait: Callable[[], None]) -> Iterator[None]:
     """Wait until no build uses the store, and keep new ones waiting."""
     with ExitStack() as stack:
         try:
-            stack.enter_context(locked(store.root, fcntl.LOCK_EX | fcntl.LOCK_NB))
+            stack.enter_context(locked(store.lock, fcntl.LOCK_EX | fcntl.LOCK_NB))
         except BlockingIOError:
             on_wait()
-            stack.enter_context(locked(store.root, fcntl.LOCK_EX))
+            stack.enter_context(locked(store.lock, fcntl.LOCK_EX))
         yield
 
 
@@ -112,7 +112,7 @@ def clear(store: Store) -> None:
 
 def tidy(store: Store, cap: int) -> None:
     """After a build, enforce the cap. If others are building, leave it to the last of them."""
-    with suppress(OSError), locked(store.root, fcntl.LOCK_EX | fcntl.LOCK_NB):
+    with suppress(OSError), locked(store.lock, fcntl.LOCK_EX | fcntl.LOCK_NB):
         try:
             total = sum(map(int, store.ledger.read_bytes().split()))
         except (OSError, ValueError):

@@ -5,6 +5,8 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ngbuild.errors import BuildError, PipelineError, suggestion
@@ -17,7 +19,7 @@ def user_code(reference: str, project: str) -> Iterator[Any]:
     sys.path.insert(0, project)
     importlib.invalidate_caches()
     try:
-        module = importlib.import_module(module_name)
+        module = _import(module_name, project)
         if not callable(function := getattr(module, name, None)):
             hint = suggestion(name, vars(module))
             raise PipelineError(f"the module {module_name} has no function {name!r}{hint}")
@@ -32,6 +34,18 @@ def user_code(reference: str, project: str) -> Iterator[Any]:
     finally:
         if project in sys.path:
             sys.path.remove(project)
+
+
+def _import(name: str, project: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        hint = suggestion(name, (file.stem for file in Path(project).glob("*.py")))
+        raise PipelineError(
+            f"there is no module {name!r} in {project}, or installed{hint}"
+        ) from None
 
 
 def _is_machinery(filename: str) -> bool:

@@ -9,10 +9,9 @@ from ngbuild.emit.cpu.target import KIB, CpuTarget, resolve
 from ngbuild.emit.cpu.toolchain import toolchain_identity
 from ngbuild.errors import PipelineError
 from ngbuild.passes import NATIVE_LOWERING
-from ngbuild.tasks.action import ACTIONS, Action
+from ngbuild.tasks.action import Action
 from ngbuild.tasks.actions.descriptions import describe
 from ngbuild.tasks.backends import Backend, Generated, Output
-from ngbuild.tasks.code import code_of
 from ngbuild.tasks.spec import choose
 from ngbuild.tasks.step import Step
 
@@ -32,40 +31,39 @@ def _generate(target: CpuTarget, path: Sequence[str], lowered: Step) -> Generate
     objects: dict[str, Step] = {}
 
     def plan_memory() -> Action:
-        action = Action.of("plan", {"module": lowered["module"]}, {})
-        return replace(action, labels={"module": "the graph"})
+        return Action.of("plan", {"module": lowered["module"]}, {}, labels={"module": "the graph"})
 
     def kernel(name: str) -> Step:
-        own = (*path, name.removeprefix("kernel/")[:12])
-        emit = Step(
-            "emit", own, [plan], lambda: Action.of("emit_cpu", {"kernel": plan[name]}, options)
-        )
-        return Step(
-            "compile",
-            own,
-            [emit],
-            lambda: Action.of("compile_cpu", {"text": emit["text"]}, options),
-        )
+        def emit() -> Action:
+            return Action.of("emit_cpu", {"kernel": plan[name]}, options)
+
+        def compile() -> Action:
+            return Action.of("compile_cpu", {"text": text["text"]}, options)
+
+        text = Step("emit", (*path, _short(name)), [plan], emit)
+        return Step("compile", (*path, _short(name)), [text], compile)
 
     def kernels() -> list[Step]:
         objects.update({n: kernel(n) for n in plan.result.outputs if n.startswith("kernel/")})
         return list(objects.values())
 
-    def with_toolchain(function: str, inputs: Mapping[str, str]) -> Action:
-        code = code_of(f"{ACTIONS}.link_cpu", data="ngbuild.emit.cpu.native")
-        toolchain = {**options, "toolchain": toolchain_identity(target)}
-        return Action(f"{ACTIONS}.link_cpu:{function}", code, inputs, toolchain)
+    def with_toolchain(name: str, inputs: Mapping[str, str]) -> Action:
+        labels = {kernel: f"kernel {_short(kernel)}" for kernel in objects}
+        labels |= {"plan": "the plan", "support": "the driver"}
+        tools = {**options, "toolchain": toolchain_identity(target)}
+        return Action.of(name, inputs, tools, labels=labels, data="ngbuild.emit.cpu.native")
 
     def link() -> Action:
         inputs = {name: step["object"] for name, step in objects.items()}
-        action = with_toolchain(
-            "run", {**inputs, "plan": plan["plan"], "support": support["object"]}
-        )
-        labels = {name: f"kernel {step.name.rpartition(':')[2]}" for name, step in objects.items()}
-        return replace(action, labels={**labels, "plan": "the plan", "support": "the driver"})
+        inputs |= {"plan": plan["plan"], "support": support["object"]}
+        return with_toolchain("link_cpu", inputs)
 
     plan = Step("pass", (*path, "plan-memory"), [lowered], plan_memory)
-    support = Step("link", (*path, "driver"), [], lambda: with_toolchain("support", {}))
+    support = Step("link", (*path, "driver"), [], lambda: with_toolchain("link_cpu:support", {}))
     library = Step("link", path, [plan, support], link, fan_out=kernels)
     manifest = {"backend": "cpu", "triple": target.triple, "features": target.features}
     return Generated({"library": Output(library, "library")}, Output(plan, "program"), manifest)
+
+
+def _short(kernel: str) -> str:
+    return kernel.removeprefix("kernel/")[:12]
