@@ -20,8 +20,19 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 
 # The files that each backend opens, by role.
-BACKENDS = {"cpu": ("library", "weights"), "interpreter": ("module", "weights")}
-_FILE_NAMES = {"library": "libmodel-{}.so", "module": "module-{}.json", "weights": "weights-{}.bin"}
+BACKENDS = {
+    "cpu": ("library", "weights"),
+    "cuda": ("launches", "weights"),
+    "interpreter": ("module", "weights"),
+}
+_FILE_NAMES = {
+    "cubin": "kernel-{}.cubin",
+    "launches": "launches-{}.json",
+    "ptx": "kernel-{}.ptx",
+    "library": "libmodel-{}.so",
+    "module": "module-{}.json",
+    "weights": "weights-{}.bin",
+}
 
 DTYPES = frozenset(
     {"bool", "float16", "float32", "float64"}
@@ -55,8 +66,8 @@ class File:
 
     @staticmethod
     def for_role(role: str, size: int, sha256: str) -> File:
-        """Name a file that the runtime opens after its content."""
-        return File(_FILE_NAMES[role].format(sha256[:16]), size, sha256)
+        """Name a file that the runtime opens after its content. A role may be KIND/NAME."""
+        return File(_FILE_NAMES[role.partition("/")[0]].format(sha256[:16]), size, sha256)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ngbuild.errors import ArtifactError, InputError
+from ngbuild.errors import ArtifactError, DivisionByZeroError, IndexOutOfRangeError, InputError
 from ngbuild.runtime.arrays import Array, as_array, conform
 from ngbuild.runtime.manifest import Manifest, Tensor
 
@@ -43,8 +43,13 @@ class Model(ABC):
 
     threads = 1  # the most that one call uses
 
+    # A backend overrides these to let its own kind of array through the same checks.
+    _as_array = staticmethod(as_array)
+    _conform = staticmethod(conform)
+
     def __init__(self, manifest: Manifest) -> None:
         self.target = manifest.target
+        self._nodes = manifest.nodes
         self.variants = tuple(
             Signature(_specs(variant.inputs), _specs(variant.outputs))
             for variant in manifest.variants
@@ -86,6 +91,18 @@ class Model(ABC):
     def _profile(self, variant: int, inputs: Sequence[Array], runs: int) -> Profile:
         raise ArtifactError(f"the target {self.target} has no kernels to profile")
 
+    def _node_names(self, origins: Sequence[int]) -> tuple[str, ...]:
+        return tuple(self._nodes[origin] for origin in origins if origin < len(self._nodes))
+
+    def _fault(self, is_division: bool, value: int, size: int, origins: Sequence[int]) -> Exception:
+        """The error for what a kernel reported, with the source nodes that the kernel computes."""
+        nodes = self._node_names(origins)
+        listed = ", ".join(map(repr, nodes[:4])) + (" or others" if len(nodes) > 4 else "")
+        where = f", in {'one of the nodes' if len(nodes) > 1 else 'node'} {listed}" if nodes else ""
+        if is_division:
+            return DivisionByZeroError(f"integer division by zero{where}")
+        return IndexOutOfRangeError(f"{IndexOutOfRangeError.of(value, size)}{where}")
+
     def _in_order(self, inputs: Mapping[str, ArrayLike]) -> list[ArrayLike]:
         names = self._input_names
         try:
@@ -115,11 +132,11 @@ class Model(ABC):
         if len(given) != len(names):
             missing = "".join(f"; input {name!r} is missing" for name in names[len(given) :])
             raise InputError(f"got {len(given)} inputs, not {len(names)}{missing}: {self._takes()}")
-        arrays = list(map(as_array, names, given))
+        arrays = list(map(self._as_array, names, given))
         for number, variant in enumerate(self.variants):
             pairs = list(zip(variant.inputs, arrays, strict=True))
             if all(spec.shape == array.shape for spec, array in pairs):
-                return number, [conform(spec.name, array, spec.dtype) for spec, array in pairs]
+                return number, [self._conform(x.name, array, x.dtype) for x, array in pairs]
         raise InputError(self._explain_shapes(arrays))
 
     def _explain_shapes(self, arrays: Sequence[Array]) -> str:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ngbuild.errors import ArtifactError, DivisionByZeroError, IndexOutOfRangeError
+from ngbuild.errors import ArtifactError
 from ngbuild.runtime.arrays import Array
 from ngbuild.runtime.files import map_file, mismatch, read_checked
 from ngbuild.runtime.library import Fault, Library, Status, Trace
@@ -33,7 +33,6 @@ _DATA_OFFSET = object.__basicsize__
 class NativeModel(Model):
     def __init__(self, folder: Path, manifest: Manifest, threads: int | None) -> None:
         super().__init__(manifest)
-        self._nodes = manifest.nodes
         self._pack = struct.Struct(f"{len(self.inputs) + len(self.outputs)}P").pack
         self._library = _open_library(folder, manifest)
         interface = self._library.interface
@@ -87,10 +86,6 @@ class NativeModel(Model):
     def _plan(self) -> Any:
         return json.loads(self._library.interface.steps)
 
-    def _source_nodes(self, step: int) -> tuple[str, ...]:
-        origins = self._plan["steps"][step].get("origins", ())
-        return tuple(self._nodes[origin] for origin in origins if origin < len(self._nodes))
-
     def _counter(self, step: int) -> Counter:
         """Describe one call of a step."""
         from ngbuild.runtime.profile import Counter
@@ -100,17 +95,13 @@ class NativeModel(Model):
             return Counter("copy", "copy", f"{entry['copy']} bytes", (), 0, 2 * entry["copy"])
         kernel = self._plan["kernels"][entry["kernel"]]
         facts = kernel["digest"], kernel["op"], kernel["signature"]
-        return Counter(*facts, self._source_nodes(step), kernel["flops"], kernel["bytes"])
+        return Counter(*facts, self._node_names(entry["origins"]), kernel["flops"], kernel["bytes"])
 
     def _error(self, status: int, fault: Fault) -> Exception:
         if status == Status.MEMORY:
             return MemoryError("there is no memory for the model's intermediate results")
-        nodes = self._source_nodes(fault.step)
-        listed = ", ".join(map(repr, nodes[:4])) + (" or others" if len(nodes) > 4 else "")
-        where = f", in {'one of the nodes' if len(nodes) > 1 else 'node'} {listed}" if nodes else ""
-        if status == Status.DIVISION:
-            return DivisionByZeroError(f"integer division by zero{where}")
-        return IndexOutOfRangeError(f"{IndexOutOfRangeError.of(fault.value, fault.size)}{where}")
+        origins = self._plan["steps"][fault.step]["origins"]
+        return self._fault(status == Status.DIVISION, fault.value, fault.size, origins)
 
 
 def _open_library(folder: Path, manifest: Manifest) -> Library:
