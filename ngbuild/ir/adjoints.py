@@ -82,6 +82,15 @@ def conv_filters(
     return build.moveaxis(result, 0, -2)
 
 
+def embedded(part: Value, starts: Shape, strides: Shape, shape: Shape) -> Value:
+    """Zeros of `shape`, but for `part`, which a slice with these starts and strides takes."""
+    if part.type.size == 0:
+        return build.full(shape, 0, part.dtype)
+    axes = zip(starts, map(dilated, part.shape, strides), shape, strict=True)
+    ends = [(start, length - start - span) for start, span, length in axes]
+    return build.pad(part, ends, interior=[stride - 1 for stride in strides])
+
+
 def uncropped(x: Value, shape: Shape, padding: Padding) -> Value:
     """Undo the low ends of `padding`, and crop or extend the high ends with zeros to `shape`."""
     axes = zip(shape, x.shape, padding, strict=True)

@@ -1,7 +1,7 @@
 """Derivatives of ops that move elements: each moves the gradient back."""
 
-from ngbuild.ir import Shape, Value, build
-from ngbuild.ir.ops.movement import Padding, dilated, surviving
+from ngbuild.ir import Shape, Value, adjoints, build
+from ngbuild.ir.ops.movement import Padding, surviving
 from ngbuild.passes.autodiff.rule import RULES, Gradients, Step, equal, rule, zeros_like
 
 RULES["reshape"] = lambda step, x, *, shape: [build.reshape(step.delta, x.shape)]
@@ -18,18 +18,9 @@ def _broadcast(step: Step, x: Value, *, shape: Shape, axes: Shape) -> Gradients:
     return [build.reduce(step.delta, "add", set(range(len(shape))).difference(axes))]
 
 
-def _embedded(part: Value, starts: Shape, strides: Shape, shape: Shape) -> Value:
-    """Zeros of `shape`, but for `part`, which a slice with these starts and strides takes."""
-    if part.type.size == 0:
-        return build.full(shape, 0, part.dtype)
-    axes = zip(starts, map(dilated, part.shape, strides), shape, strict=True)
-    ends = [(start, length - start - span) for start, span, length in axes]
-    return build.pad(part, ends, interior=[stride - 1 for stride in strides])
-
-
 @rule("slice")
 def _slice(step: Step, x: Value, *, starts: Shape, strides: Shape, shape: Shape) -> Gradients:
-    return [_embedded(step.delta, starts, strides, x.shape)]
+    return [adjoints.embedded(step.delta, starts, strides, x.shape)]
 
 
 @rule("update_slice")
@@ -57,7 +48,7 @@ def _pad(step: Step, x: Value, fill: Value, *, padding: Padding, interior: Shape
     inside = build.box(step.delta, starts, counts, strides)
     outside = build.update_slice(step.delta, zeros_like(inside), starts, strides)
     return [
-        _embedded(inside, tuple(taken.start for taken in kept), (1,) * x.rank, x.shape),
+        adjoints.embedded(inside, tuple(taken.start for taken in kept), (1,) * x.rank, x.shape),
         build.reduce(outside, "add", everything),
     ]
 
