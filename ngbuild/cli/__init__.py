@@ -23,6 +23,7 @@ COMMANDS = {
     "build": "build models into artifacts/",
     "explain": "say what a build would run, and why",
     "run": "run a model on inputs from an .npz file, or on random ones",
+    "bench": "time a model, profile its kernels, or compare it with other engines",
     "cache": "measure, check, shrink or empty the store",
 }
 

@@ -10,6 +10,7 @@ import fcntl
 import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from ngbuild.runtime.manifest import MANIFEST
@@ -57,31 +58,23 @@ def is_published(store: Store, contents: Mapping[str, str], folder: Path) -> boo
 
 
 def publish(store: Store, contents: Mapping[str, str], folder: Path) -> None:
+    """Copy everything before renaming anything, so that a full disk changes nothing.
+
+    An old file is never written into, as a running process may have it mapped.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    with locked(folder, fcntl.LOCK_EX):
-        added = []
-        try:
-            for name in sorted(contents, key=MANIFEST.__eq__):
-                path = folder / Path(name).name
-                if not _holds(store, path, contents[name]):
-                    added += [] if os.path.lexists(path) else [path]
-                    _copy(store, contents[name], path)
-        except OSError:
-            for path in added:
-                path.unlink(missing_ok=True)
-            raise
+    with locked(folder, fcntl.LOCK_EX), ExitStack() as stack:
+        drafts = {}
+        for name in sorted(contents, key=MANIFEST.__eq__):
+            if not _holds(store, folder / name, contents[name]):
+                drafts[name] = stack.enter_context(files.draft(folder))
+                shutil.copyfile(store.blob(contents[name]), drafts[name])
+        for name, draft in drafts.items():
+            if (path := folder / Path(name).name).is_dir():
+                remove(path)
+            store.vouch(draft.replace(path), contents[name])
         for name in set(os.listdir(folder)) - set(contents):
             remove(folder / name)
-
-
-def _copy(store: Store, digest: str, path: Path) -> None:
-    """Never write into the old file, which a running process may have mapped."""
-    with files.draft(path.parent) as draft:
-        shutil.copyfile(store.blob(digest), draft)
-        if path.is_dir():
-            remove(path)
-        draft.replace(path)
-    store.vouch(path, digest)
 
 
 def _holds(store: Store, path: Path, digest: str) -> bool:

@@ -2,89 +2,107 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ngbuild.errors import PipelineError, suggestion
+from ngbuild.errors import GraphError, PipelineError, suggestion
 from ngbuild.passes import PASSES
 from ngbuild.tasks.action import Action
 from ngbuild.tasks.artifact import Package
 from ngbuild.tasks.backends import Output, Target
 from ngbuild.tasks.sources import weight_labels
 from ngbuild.tasks.spec import Gradient, ModelSpec
-from ngbuild.tasks.step import Step
+from ngbuild.tasks.step import Site, Step
+from ngbuild.tasks.store import Result
 
 
 def artifact_steps(spec: ModelSpec, imported: Step, target: Target, folder: Path | None) -> Package:
     path = (spec.name, target.name)
     module = _passes(spec, imported, target)
-    made = target.backend.generate(path, module)
+    made = target.backend.generate(path, module, spec.precision)
     files = {**made.files, "weights": Output(_weights(path, imported, made.program), "weights")}
 
     def describe() -> Action:
+        inputs = {role: output.digest for role, output in files.items()}
+        inputs |= made.bundle.result.outputs if made.bundle else {}
+        inputs |= {"signature": module["signature"], "nodes": imported["nodes"]}
         names = imported.result.facts
         gradients = [f"grad/{name}" for name in spec.grad.wrt] if spec.grad else []
-        inputs = {role: output.digest for role, output in files.items()}
-        inputs |= {"signature": module["signature"], "nodes": imported["nodes"]}
-        options = {"inputs": names["inputs"], "outputs": [*names["outputs"], *gradients]}
-        options |= {"target": target.name, **made.manifest}
-        return Action.of("package", inputs, options, labels={"nodes": "node names"})
+        options = {
+            "model": spec.name,
+            "target": target.name,
+            "inputs": names["inputs"],
+            "outputs": [*names["outputs"], *gradients],
+            **made.manifest,
+        }
+        labels = {"nodes": "node names"}
+        return Action.of("package", inputs, options, labels=labels, data="ngbuild.emit.cpu.native")
 
-    needs = dict.fromkeys([*(output.step for output in files.values()), module, imported])
-    return Package(path, list(needs), describe, folder)
+    needs = [*(output.step for output in files.values()), made.bundle, module, imported]
+    return Package(path, list(dict.fromkeys(filter(None, needs))), describe, folder)
 
 
 def _passes(spec: ModelSpec, imported: Step, target: Target) -> Step:
     """Chain the passes. Optimisations are not told the target, so targets share them."""
+    step = _Differentiate(spec, spec.grad, target, imported) if spec.grad else imported
     lowering = {"target": target.backend.description, "precision": spec.precision}
-    chain: list[tuple[str, Mapping[str, Any]]] = [("grad", {})] if spec.grad else []
-    chain += [(name, {}) for name in spec.optimisations]
+    chain: list[tuple[str, Mapping[str, Any]]] = [(name, {}) for name in spec.optimisations]
     chain += [(name, lowering) for name in target.backend.lowering]
-    step, seen = imported, Counter[str]()
+    seen = Counter[str]()
     for name, context in chain:
         seen[name] += 1
-        label = name if seen[name] == 1 else f"{name}#{seen[name]}"
-        describe = _pass(spec, name, context, step)
-        where = spec.places.get(name, "")
-        step = Step("pass", (spec.name, target.name, label), [step], describe, where=where)
+        path = (spec.name, target.name, name if seen[name] == 1 else f"{name}#{seen[name]}")
+        request = {"options": spec.options.get(name, {}), **context}
+        describe = partial(_rewrite, name, request, step, spec.project)
+        step = Step("pass", path, [step], describe, where=spec.places.get(name, ""))
     return step
 
 
-def _pass(
-    spec: ModelSpec, name: str, context: Mapping[str, Any], previous: Step
-) -> Callable[[], Action]:
-    def describe() -> Action:
-        options = spec.options.get(name, {})
-        if name == "grad" and spec.grad:
-            options = _positions(spec.grad, previous.result.facts)
-        reference, project = PASSES.get(name, name), None if name in PASSES else spec.project
-        return Action.of(
-            "rewrite",
-            {"module": previous["module"]},
-            {"pass": reference, "options": options, **context},
-            labels={"module": "the graph"},
-            loads=[reference.partition(":")[0]],
-            project=project,
-        )
-
-    return describe
+def _rewrite(name: str, request: Mapping[str, Any], previous: Step, project: Path) -> Action:
+    reference = PASSES.get(name, name)
+    return Action.of(
+        "rewrite",
+        {"module": previous["module"]},
+        {"pass": reference, **request},
+        labels={"module": "the graph"},
+        loads=[reference.partition(":")[0]],
+        project=None if name in PASSES else project,
+    )
 
 
-def _positions(gradient: Gradient, names: Mapping[str, Sequence[str]]) -> dict[str, Any]:
-    """No pass sees names, so this one is told positions."""
-    outputs = names["outputs"]
-    if gradient.of not in outputs:
-        hint = suggestion(gradient.of, outputs) or f" (they are {', '.join(outputs)})"
-        raise PipelineError(f"{gradient.of!r} is not one of the model's outputs{hint}")
-    known = {name: ("weight", slot) for slot, name in enumerate(names["weights"])}
-    known |= {name: ("input", position) for position, name in enumerate(names["inputs"])}
-    for name in gradient.wrt:
-        if name not in known:
-            hint = suggestion(name, known) or "; if it is a scalar, list it under `inputs`"
-            raise PipelineError(f"{name!r} is not an input, or a weight that the model uses{hint}")
-    return {"of": outputs.index(gradient.of), "wrt": [known[name] for name in gradient.wrt]}
+class _Differentiate(Step):
+    """No pass sees names. This one is told positions, and its errors get their names back."""
+
+    def __init__(self, spec: ModelSpec, gradient: Gradient, target: Target, imported: Step) -> None:
+        path = (spec.name, target.name, "grad")
+        super().__init__("pass", path, [imported], where=spec.places.get("grad", ""))
+        self._gradient, self._imported, self._project = gradient, imported, spec.project
+
+    def identify(self, site: Site) -> Action:
+        names, of = self._imported.result.facts, self._gradient.of
+        if of not in (outputs := names["outputs"]):
+            hint = suggestion(of, outputs) or f" (they are {', '.join(outputs)})"
+            raise PipelineError(f"{of!r} is not one of the model's outputs{hint}")
+        known = {name: ("weight", slot) for slot, name in enumerate(names["weights"])}
+        known |= {name: ("input", position) for position, name in enumerate(names["inputs"])}
+        for name in self._gradient.wrt:
+            if name not in known:
+                hint = suggestion(name, known) or "; if it is a scalar, list it under `inputs`"
+                raise PipelineError(f"{name!r} is no input, nor a weight that the model uses{hint}")
+        options = {"of": outputs.index(of), "wrt": [known[name] for name in self._gradient.wrt]}
+        return _rewrite("grad", {"options": options}, self._imported, self._project)
+
+    def execute(self, site: Site, action: Action) -> Result:
+        try:
+            return super().execute(site, action)
+        except GraphError as error:
+            names, numbered = self._imported.result.facts, re.compile(r"\b(input|weight) (\d+)")
+            text = numbered.sub(lambda m: f"{m[1]} {names[m[1] + 's'][int(m[2])]!r}", str(error))
+            raise GraphError(text) from None
 
 
 def _weights(path: Sequence[str], imported: Step, program: Output) -> Step:

@@ -18,7 +18,7 @@ from ngbuild.tasks.action import ACTIONS, Action, Call
 from ngbuild.tasks.code import Code
 from ngbuild.tasks.spec import Function, HubFile, InMemory, ModelSpec
 from ngbuild.tasks.step import Site, Step
-from ngbuild.tasks.store import Result, Store, name_of
+from ngbuild.tasks.store import Result, Store, default_root, name_of
 
 _ATTEMPTS = 3
 
@@ -31,6 +31,18 @@ def import_step(spec: ModelSpec, refresh: bool) -> Step:
             return _HubImport(spec, spec.source, refresh)
         case Function() | InMemory():
             return _LiveImport(spec)
+
+
+def source_file(spec: ModelSpec) -> Path | None:
+    """A model's file on this machine, if its source is one or has been fetched."""
+    if isinstance(spec.source, HubFile):
+        pin = Store([default_root()]).read("pins", _pin_name(spec.source))
+        return Path(pin["paths"][0]) if pin else None
+    return spec.source if isinstance(spec.source, Path) else None
+
+
+def _pin_name(source: HubFile) -> str:
+    return name_of("hub", str(source))
 
 
 def weight_labels(imported: Result) -> dict[str, str]:
@@ -126,7 +138,7 @@ class _HubImport(_FileImport):
         super().__init__(spec, Path(source.file))
         self._source = source
         self._refresh = refresh
-        self._pin = name_of("hub", str(source))
+        self._pin = _pin_name(source)
         self._is_fetched = False
 
     def identify(self, site: Site) -> Action | None:

@@ -68,7 +68,7 @@ def kernel_source(body, target):
 
 def test_a_changed_c_source_relinks(built, source):
     append(next((source / "emit/cpu/native").glob("*.c")), "\n/* another version */\n")
-    assert built.build(apart=True).stages == {"link"}
+    assert built.build(apart=True).stages - {"package"} == {"link"}
     Net().check(built.load())
 
 

@@ -91,6 +91,11 @@ def test_a_mistake_found_while_building_is_placed_too(built, settings, message):
     assert "pipeline.yaml:2: models.net." in output and message in output
 
 
+def test_a_gradient_that_does_not_exist_is_refused_by_name(built):
+    built.pipeline("grad: {of: y, wrt: fc.weight}")
+    assert "weight 'fc.weight' is i8[8,3]" in built.build(status=1).output
+
+
 def test_passes_can_be_reordered_repeated_and_disabled(built):
     built.pipeline("passes: {disable: fold}", rest="passes: [cse, fold, inline, cse]")
     passes = [task["name"].split(":")[3] for task in built.build().tasks if task["stage"] == "pass"]

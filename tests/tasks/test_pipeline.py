@@ -131,7 +131,7 @@ def test_axes_can_be_bound_per_input(read):
         ("  server:", "  cpu:", ":3: targets.cpu: cpu is a built-in target"),
         ("l2:", "l3:", ":3: targets.server.l3: unknown setting 'l3'"),
         ("l2: 2M", "l2: 2", "l2 is a size in bytes"),
-        ("x86-64-v4", "cuda-sm90", ":3: targets.server.base: the target cuda-sm90 is not impl"),
+        ("x86-64-v4", "openvino", ":3: targets.server.base: the target openvino is not impl"),
         ("    source: package.module:make", "    targets: cpu", ":22: models.made: a model needs"),
         ("org/repo@v1/onnx", "repo", ":17: models.hub.source: 'hf://repo/model.onnx' is not of"),
         ("hf://", "https://", "cannot be fetched: give a local file, or an hf:// URL"),

@@ -1,12 +1,14 @@
-"""Write an artifact's manifest. This is where names come back."""
+"""Write an artifact's manifest and C header. This is where names come back."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ngbuild.runtime.manifest import BACKENDS, MANIFEST, File, Manifest, Tensor, Variant
+from ngbuild.emit.cpu.header import c_header
+from ngbuild.runtime.manifest import MANIFEST, File, Manifest, Tensor, Variant
 
 if TYPE_CHECKING:
     from ngbuild.tasks.action import Call
@@ -21,7 +23,7 @@ def run(call: Call) -> None:
     )
     files = {
         role: File.for_role(role, call.path(role).stat().st_size, call.inputs[role])
-        for role in BACKENDS[options["backend"]]
+        for role in sorted(call.inputs.keys() - {"signature", "nodes"})
     }
     manifest = Manifest(
         options["backend"],
@@ -33,6 +35,11 @@ def run(call: Call) -> None:
         tuple(json.loads(call.read("nodes"))),
     )
     call.outputs.update({file.name: file.sha256 for file in files.values()})
+    if "library" in files:
+        name, text = c_header(options["model"], manifest, call.read("library"))
+        call.write(name, text)
+        header = File(name, len(text), call.outputs[name])
+        manifest = replace(manifest, files={**files, "header": header})
     call.write(MANIFEST, manifest.dump())
 
 

@@ -36,14 +36,16 @@ class Generated:
     files: Mapping[str, Output]  # by their roles in the manifest, but for the weights
     program: Output  # `program`, the weights program, or a `module` that holds it
     manifest: Mapping[str, Any]  # `backend`, and what the artifact needs of a machine
+    bundle: Step | None = None  # for roles not known in advance: each of its outputs is a file
 
 
 @dataclass(frozen=True)
 class Backend:
     lowering: Sequence[str]  # the passes that follow the optimisations
     description: Mapping[str, Any] | None  # what those passes are given as `target`
-    # Makes the steps of a model and target, from the step whose `module` is the lowered one.
-    generate: Callable[[Sequence[str], Step], Generated]
+    # Makes the steps of a model and target, from the step whose `module` is the lowered one,
+    # and the precision.
+    generate: Callable[[Sequence[str], Step, str], Generated]
 
 
 @dataclass(frozen=True)

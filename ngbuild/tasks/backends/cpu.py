@@ -26,7 +26,7 @@ def backend(name: str, settings: Mapping[str, int]) -> Backend:
     return Backend(NATIVE_LOWERING, describe(target), partial(_generate, target))
 
 
-def _generate(target: CpuTarget, path: Sequence[str], lowered: Step) -> Generated:
+def _generate(target: CpuTarget, path: Sequence[str], lowered: Step, precision: str) -> Generated:
     options = {"target": describe(target)}
     objects: dict[str, Step] = {}
 

@@ -14,6 +14,6 @@ def backend(name: str, settings: Mapping[str, int]) -> Backend:
     return Backend(INTERPRETER_LOWERING, None, _generate)
 
 
-def _generate(path: Sequence[str], lowered: Step) -> Generated:
+def _generate(path: Sequence[str], lowered: Step, precision: str) -> Generated:
     module = Output(lowered, "module")
     return Generated({"module": module}, module, {"backend": "interpreter"})
