@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 
 from ngbuild.bench.documents import results_document
-from ngbuild.bench.measure import Measurement, measure
+from ngbuild.bench.measure import ROUNDS, Measurement, measure, profile_like
 from ngbuild.bench.tables import megabytes, milliseconds, profile_tables, table
 from ngbuild.errors import BenchError, NgbuildError
 from ngbuild.runtime import load
@@ -69,8 +69,8 @@ def run_model(folder: Path, options: argparse.Namespace) -> Result:
         medians = ", ".join(f"{x.engine} {milliseconds(x.percentile(50))} ms" for x in measured)
         print(f"{folder.name} on {threads} threads: {medians}", flush=True)
         if options.profile:
-            runs = max(5, min(500, round(1 / measured[0].percentile(50))))
-            print(profile_tables(load(artifact, threads).profile(inputs, runs)), end="\n\n")
+            profile = profile_like(measured[0], load(artifact, threads), inputs, seconds=2)
+            print(profile_tables(profile), end="\n\n")
     return result
 
 
@@ -114,7 +114,7 @@ def parse_options() -> argparse.Namespace:
     add("names", nargs="*", metavar="MODEL", help="default: all")
     add("--precision", choices=TOLERANCES, default="fp32")
     add("--threads", type=lambda text: list(map(int, text.split(","))), default=[1, 2])
-    add("--rounds", type=int, default=9, help="turns that each engine takes (default: 9)")
+    add("--rounds", type=int, default=ROUNDS, help=f"turns for each engine (default: {ROUNDS})")
     add("--starts", type=int, default=3, help="processes that start-up is timed in (default: 3)")
     add("--no-openvino", dest="openvino", action="store_false", help="time only onnxruntime")
     add("--profile", action="store_true", help="also print each model's kernels")

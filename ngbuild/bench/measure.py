@@ -26,6 +26,11 @@ import numpy as np
 from ngbuild.bench.worker import load_arrays, save_arrays
 from ngbuild.errors import BenchError
 from ngbuild.runtime.arrays import Array
+from ngbuild.runtime.model import Model
+from ngbuild.runtime.profile import Profile
+
+ROUNDS = 9
+_FEWEST_PROFILED, _MOST_PROFILED = 5, 500
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ def measure(
     inputs: Mapping[str, Array],
     threads: int,
     *,
-    rounds: int = 9,
+    rounds: int = ROUNDS,
     turn_seconds: float = 0.2,
     starts: int = 1,
 ) -> list[Measurement]:
@@ -103,6 +108,14 @@ def measure(
             for runner in runners[first:] + runners[:first]:
                 runner.take_turn(turn_seconds)
         return [runner.result() for runner in runners]
+
+
+def profile_like(
+    measured: Measurement, model: Model, inputs: Mapping[str, Array], seconds: float
+) -> Profile:
+    """Profile a model that has been measured, for about so many seconds."""
+    runs = round(seconds / measured.percentile(50) / 2)  # each has a call without counters too
+    return model.profile(inputs, min(max(runs, _FEWEST_PROFILED), _MOST_PROFILED))
 
 
 class _Runner:
