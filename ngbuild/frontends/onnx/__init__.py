@@ -4,6 +4,7 @@
 and `importer` builds a graph by calling the converters under `ops`.
 """
 
+from contextlib import suppress
 from pathlib import Path
 
 from ngbuild.errors import ModelError
@@ -11,8 +12,9 @@ from ngbuild.frontends.onnx import interface
 from ngbuild.frontends.onnx.files import ModelFiles
 from ngbuild.frontends.onnx.importer import Importer
 from ngbuild.frontends.onnx.refusals import refusals
-from ngbuild.frontends.onnx.source import Source, read_source
+from ngbuild.frontends.onnx.source import Body, Source, read_source
 from ngbuild.frontends.options import ImportOptions
+from ngbuild.ir import Graph
 from ngbuild.ir.model import Model
 
 __all__ = ["load"]
@@ -27,12 +29,26 @@ def load(path: Path, options: ImportOptions) -> Model:
         raise ModelError(f"{path}: {error}") from None
 
 
+def deciding_inputs(path: Path, options: ImportOptions) -> set[str]:
+    """The inputs whose contents the first node that fails to import would have to know."""
+    source = read_source(ModelFiles(path))
+    importer = Importer(source)
+    with suppress(ModelError):
+        _graphs(importer, interface.select(source.graph, options), source, options)
+        return set()
+    return importer.constants.demanded
+
+
+def _graphs(importer: Importer, body: Body, source: Source, options: ImportOptions) -> list[Graph]:
+    variants = [interface.input_types(body, source.graph, dims) for dims in options.dims]
+    return [importer.graph(body, types) for types in variants]
+
+
 def _import(source: Source, files: ModelFiles, options: ImportOptions) -> Model:
     body = interface.select(source.graph, options)
     importer = Importer(source)
     try:
-        variants = [interface.input_types(body, source.graph, dims) for dims in options.dims]
-        graphs = [importer.graph(body, types) for types in variants]
+        graphs = _graphs(importer, body, source, options)
     except ModelError as error:
         # Whatever stopped the import, the user hears of every obstacle at once.
         problems = [str(error), *refusals(source, body, importer.converted)]

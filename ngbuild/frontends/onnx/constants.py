@@ -1,9 +1,11 @@
 """Stored tensors as weights or literals, and the values that must be known at build time."""
 
+import math
 from collections.abc import Sequence
 from enum import Flag, auto
 
-from ngbuild.frontends.onnx.limits import require_table
+from ngbuild.errors import ModelError
+from ngbuild.frontends.onnx.limits import require_table, unrolled
 from ngbuild.frontends.onnx.tensors import Tensor
 from ngbuild.ir import Array, Node, TensorType, Value, build
 from ngbuild.ir.graph import postorder
@@ -15,7 +17,7 @@ _LONGEST_SHAPE = 16
 class _Depends(Flag):
     NOTHING = 0
     ON_SHAPE = auto()
-    ON_WEIGHT = auto()  # other than a short list of integers
+    ON_BULK = auto()  # anything long, or a weight other than a list of integers
     ON_INPUT = auto()
 
 
@@ -28,6 +30,8 @@ class Constants:
 
     def __init__(self) -> None:
         self.slots: list[Tensor] = []
+        self.input_names: dict[Node, str] = {}
+        self.demanded: set[str] = set()  # the inputs whose contents some node wanted to know
         self._weights: dict[Tensor, Value] = {}
         self._scalars: dict[Value, Tensor] = {}
         self._depends: dict[Node, _Depends] = {}
@@ -55,7 +59,7 @@ class Constants:
             self._weights[tensor] = weight
             self._results[weight.node] = [tensor.array]
             shape_like = _is_short(weight) and weight.dtype.is_integer
-            self._depends[weight.node] = _Depends.NOTHING if shape_like else _Depends.ON_WEIGHT
+            self._depends[weight.node] = _Depends.NOTHING if shape_like else _Depends.ON_BULK
         return self._weights[tensor]
 
     def measurement(self, lengths: Array) -> Value:
@@ -67,23 +71,34 @@ class Constants:
     def folded(self, value: Value) -> Value:
         """Turn shape arithmetic into a literal, and return any other value as it is."""
         arithmetic = self._dependence(value) == _Depends.ON_SHAPE and value.node.operands
-        return self.measurement(self.evaluate(value)) if arithmetic and _is_short(value) else value
+        return self.measurement(self._evaluate(value)) if arithmetic else value
 
     def is_static(self, value: Value) -> bool:
         return _Depends.ON_INPUT not in self._dependence(value)
 
+    def demand(self, value: Value, role: str) -> Array:
+        """The contents of a value that decides the structure."""
+        if self.is_static(value):
+            return self._evaluate(value)
+        names = [self.input_names[node] for node in postorder([value]) if node in self.input_names]
+        self.demanded.update(names)
+        cause = f"the input {', '.join(map(repr, names))}" if names else "the step of a loop"
+        raise ModelError(f"its {role} must be known at build time, but depends on {cause}")
+
     def _dependence(self, value: Value) -> _Depends:
         for node in postorder([value], stop=self._depends.__contains__):
             found = _Depends.ON_INPUT if node.op.name == "parameter" else _Depends.NOTHING
+            if not all(map(_is_short, node.results)) or node.subgraphs:
+                found |= _Depends.ON_BULK
             for operand in node.operands:
                 found |= self._depends[operand.node]
             self._depends[node] = found
         return self._depends[value.node]
 
-    def evaluate(self, value: Value) -> Array:
-        """The contents of a static value."""
+    def _evaluate(self, value: Value) -> Array:
         for node in postorder([value], stop=self._results.__contains__):
             require_table(sum(result.type.size for result in node.results), "a constant")
+            unrolled(node.attrs.get("length", 0) + math.prod(node.attrs.get("window", ())))
             operands = [self._results[x.node][x.index] for x in node.operands]
             self._results[node] = self._interpreter.evaluate(node, operands)
         return self._results[value.node][value.index]

@@ -88,13 +88,7 @@ class Call:
 
     def array(self, value: Value | Sequence[float] | float, role: str) -> Array:
         """The contents of an operand that decides the structure, such as a shape."""
-        if not isinstance(value, Value):
-            return np.asarray(value)
-        require(
-            self.constants.is_static(value),
-            f"its {role} must be known at build time, but depends on the model's inputs",
-        )
-        return self.constants.evaluate(value)
+        return self.constants.demand(value, role) if isinstance(value, Value) else np.asarray(value)
 
     def ints(self, value: StaticInts | int, role: str) -> list[int]:
         return [int(item) for item in self.array(value, role).ravel().tolist()]

@@ -48,9 +48,10 @@ class Importer:
 
     def graph(self, body: Body, types: Sequence[TensorType]) -> Graph:
         self._conversions = 0
-        for port, type in zip(body.inputs, types, strict=True):
-            _require_feasible(type, f"the input {port.name!r}")
         parameters = [build.parameter(type) for type in types]
+        for port, parameter in zip(body.inputs, parameters, strict=True):
+            _require_feasible(parameter.type, f"the input {port.name!r}")
+            self.constants.input_names[parameter.node] = port.name
         return Graph(parameters, self._inline(_Scope(self._source.opsets), body, parameters))
 
     def _inline(self, outer: _Scope, body: Body, arguments: Sequence[Value | None]) -> list[Value]:

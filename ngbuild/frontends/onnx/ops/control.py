@@ -134,6 +134,8 @@ def loop(
 ) -> list[Value]:
     limit = max(0, call.integer(trip_count, "trip count")) if trip_count else None
     limit = None if limit is None or limit > MAX_LOOP_STEPS else limit
+    if condition and len(body.outputs) > 1 + len(states):
+        call.array(condition, "condition")  # it decides the length of the scan outputs
     plan = _Loop(call, body, condition, states)
     # A scan needs every step to have the same shapes. Where they differ, the loop is unrolled.
     try:

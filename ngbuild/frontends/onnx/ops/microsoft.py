@@ -23,7 +23,7 @@ def quick_gelu(call: Call, x: Value, *, alpha: float = 1.702) -> Value:
 
 
 def _layer_norm(x: Value, scale: Value, shift: Value | None, epsilon: float) -> Value:
-    return _biased(apply("layer_norm", x, epsilon=float(epsilon)) * scale, shift)
+    return _biased(norms.normalised("layer_norm", x, -1, epsilon) * scale, shift)
 
 
 @converts("com.microsoft.SkipLayerNormalization", widen=True)

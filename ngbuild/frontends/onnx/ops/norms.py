@@ -17,8 +17,9 @@ def widened(x: Value) -> Value:
     return build.convert(x, DType.F32) if x.dtype is DType.F16 else x
 
 
-def _normalised(op: str, x: Value, axis: int, epsilon: float) -> Value:
+def normalised(op: str, x: Value, axis: int, epsilon: float) -> Value:
     """Apply a norm over all axes from `axis` on."""
+    require(math.isfinite(epsilon), f"its epsilon is {epsilon}")
     rows = build.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
     return build.reshape(apply(op, rows, epsilon=float(epsilon)), x.shape)
 
@@ -67,7 +68,7 @@ def layer_norm(
     stash_type: int = 1,
 ) -> list[Value]:
     axis, wide = build.normal_axis(axis, x.rank), widened(x)
-    y = _normalised("layer_norm", wide, axis, epsilon) * build.broadcast_to(widened(scale), x.shape)
+    y = normalised("layer_norm", wide, axis, epsilon) * build.broadcast_to(widened(scale), x.shape)
     if bias is not None:
         y = y + build.broadcast_to(widened(bias), x.shape)
     results = [build.convert(y, x.dtype)]
@@ -88,7 +89,7 @@ def rms_norm(
     epsilon: float = _EPSILON,
     stash_type: int = 1,
 ) -> Value:
-    y = _normalised("rms_norm", widened(x), build.normal_axis(axis, x.rank), epsilon)
+    y = normalised("rms_norm", widened(x), build.normal_axis(axis, x.rank), epsilon)
     factor = build.broadcast_to(build.convert(scale, y.dtype), x.shape)
     return build.convert(y * factor, scale.dtype)
 
@@ -97,7 +98,7 @@ def rms_norm(
 def instance_norm(
     call: Call, x: Value, scale: Value, bias: Value, *, epsilon: float = _EPSILON
 ) -> Value:
-    return _normalised("layer_norm", x, 2, epsilon) * along(scale, x, 1) + along(bias, x, 1)
+    return normalised("layer_norm", x, 2, epsilon) * along(scale, x, 1) + along(bias, x, 1)
 
 
 @converts("GroupNormalization", widen=True)
@@ -113,7 +114,7 @@ def group_norm(
 ) -> Value:
     require(num_groups > 0 and x.shape[1] % num_groups == 0, "the groups must divide the channels")
     groups = build.reshape(x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
-    y = _normalised("layer_norm", groups, 2, epsilon)
+    y = normalised("layer_norm", groups, 2, epsilon)
     if scale.shape != x.shape[1:2]:  # before opset 21, there is one scale per group
         return build.reshape(y * along(scale, y, 1) + along(bias, y, 1), x.shape)
     return build.reshape(y, x.shape) * along(scale, x, 1) + along(bias, x, 1)

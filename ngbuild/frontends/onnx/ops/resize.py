@@ -14,9 +14,10 @@ from ngbuild.frontends.onnx.ops.shapes import along, distinct_axes, repeat
 from ngbuild.ir import Array, DType, Value, build
 from ngbuild.ir.graph import apply
 
+_TIE = 1e-6  # a coordinate this near to a half would be one, but for rounding
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -35,11 +36,14 @@ class _Axis:
         require_table(self.resized, "a resized axis")
         x, scale = np.arange(self.resized, dtype=dtype), dtype(self.scale)
         centres = (x + 0.5) / scale - 0.5
+        offset = dtype(self.length / 2) * (1 - self.resized / (scale * self.length))
         corners = x * (self.length - 1) / max(1, self.resized - 1)
         (start, end), last, single = self.roi, self.length - 1, self.resized == 1
         sources: dict[str, Array] = {
             "half_pixel": centres,
-            "half_pixel_symmetric": centres + (self.length - self.resized / scale) / 2,
+            "half_pixel_symmetric": (offset + (x.astype(np.float64) + 0.5) / scale - 0.5).astype(
+                dtype
+            ),
             "pytorch_half_pixel": x if single else centres,
             "align_corners": corners,
             "asymmetric": x / scale,
@@ -50,8 +54,9 @@ class _Axis:
         return choose("coordinate_transformation_mode", mode, sources)
 
 
-def _nearest(x: Value, axis: _Axis, sources: Array, rounding: str) -> Value:
-    places = choose("nearest_mode", rounding, _ROUNDINGS)(sources)
+def _nearest(x: Value, axis: _Axis, sources: Array, rounding: str | None) -> Value:
+    rounding = rounding or ("ceil" if axis.scale < 1 else "floor")  # the rule before opset 11
+    places = choose("nearest_mode", rounding, _ROUNDINGS)(sources.astype(np.float64))
     places = np.clip(places, 0, axis.length - 1).astype(np.int64)
     factor, rest = divmod(axis.resized, axis.length)
     if factor and not rest and np.array_equal(places, np.arange(axis.resized) // factor):
@@ -116,14 +121,13 @@ def _targets(
 
 @converts("Upsample")
 def upsample(call: Call, x: Value, scales: Value, *, mode: str = "nearest") -> Value:
-    shrinks = (call.array(scales, "scales") < 1).any()
     return _resize(
         call,
         x,
         scales=scales,
         mode="linear" if mode == "bilinear" else mode,
         coordinate_transformation_mode="asymmetric",
-        nearest_mode="ceil" if shrinks else "floor",
+        nearest_mode=None,
     )
 
 
@@ -156,7 +160,7 @@ def _resize(
     extrapolation_value: float = 0.0,
     keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest",
-    nearest_mode: str = "round_prefer_floor",
+    nearest_mode: str | None = "round_prefer_floor",
 ) -> Value:
     kernels: dict[str, tuple[Callable[[Array], Array], int] | None] = {
         "nearest": None,

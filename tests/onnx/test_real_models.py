@@ -1,0 +1,72 @@
+"""Whole architectures as native code, against onnxruntime."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import ngbuild
+from tests.onnx.models import floats, reference
+
+pytestmark = pytest.mark.slow
+
+LIGHT = sorted(Path(onnx.__file__).parent.glob("backend/test/data/light/*.onnx"))
+ZOO = os.environ.get("NGBUILD_ZOO")
+
+
+def _error(outputs, expected):
+    pairs = zip(outputs, expected, strict=True)
+    return np.max([np.abs(got - want).max() / np.abs(want).max() for got, want in pairs])
+
+
+def _with_random_weights(model):
+    """A light model fills each weight with one number, which would hide a mixed-up index."""
+    graph, rng = model.graph, np.random.default_rng(0)
+    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
+        shape = stored[node.input[0]]
+        weight = rng.random(shape, np.float32)
+        fan_in = int(np.prod(shape[1:]))
+        weight = (weight - 0.5) * (12 / fan_in) ** 0.5 if len(shape) > 1 else weight + 0.5
+        graph.initializer.append(numpy_helper.from_array(weight, node.output[0]))
+        graph.node.remove(node)
+    if graph.node[-1].op_type == "Softmax":  # which may saturate, and so hide an error
+        graph.output.append(onnx.helper.make_empty_tensor_value_info(graph.node[-1].input[0]))
+    model.ir_version = 4
+    return model
+
+
+@pytest.mark.parametrize("path", LIGHT, ids=lambda path: path.stem)
+def test_light_models(path):
+    source = _with_random_weights(onnx.load(path))
+    model = ngbuild.compile(source)
+    inputs = {spec.name: floats(*spec.shape) for spec in model.inputs}
+    assert _error(model.run(inputs).values(), reference(source, inputs)) < 2e-4
+
+
+@pytest.mark.parametrize("path", LIGHT[-3:-2], ids=lambda path: path.stem)
+def test_a_light_model_as_it_is(path):
+    model = ngbuild.compile(path)
+    inputs = {spec.name: floats(*spec.shape) for spec in model.inputs}
+    assert _error(model.run(inputs).values(), reference(path, inputs)) < 2e-4
+
+
+@pytest.mark.skipif(not ZOO, reason="set NGBUILD_ZOO to the output of benchmarks/more_models.py")
+@pytest.mark.parametrize(
+    "name", ["detr", "segformer", "whisper", "wav2vec2", "t5", "smollm2", "minilm-fused"]
+)
+def test_float_models(name, record_property):
+    outputs, expected = _run(Path(ZOO, name))
+    record_property("error", float(_error(outputs, expected)))
+    assert _error(outputs, expected) < 2e-4
+
+
+def _run(folder):
+    dims = folder / "dims.json"
+    path, inputs = folder / "model.onnx", dict(np.load(folder / "inputs.npz"))
+    model = ngbuild.compile(path, dims=json.loads(dims.read_text()) if dims.exists() else None)
+    return list(model.run(inputs).values()), reference(path, inputs)
