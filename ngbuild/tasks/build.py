@@ -6,6 +6,7 @@ import os
 import threading
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -19,8 +20,12 @@ from ngbuild.tasks.files import describe_os_error
 from ngbuild.tasks.history import History
 from ngbuild.tasks.pool import CodeChangedError, Pool
 from ngbuild.tasks.step import Site, Stage, Step
-from ngbuild.tasks.store import Result, open_store
+from ngbuild.tasks.store import open_store
 
+# The last two are predictions: a task may run if it waits for one that would.
+Status = Literal["ran", "cached", "failed", "would run", "may run"]
+
+_FOUND = "found in the store"
 _MOST_JOBS = 16  # by default; more workers would spend longer starting than compiling
 
 
@@ -34,8 +39,7 @@ class Mode(Enum):
 class Outcome:
     name: str
     stage: Stage
-    # The last two are predictions: a task may run if it waits for one that would.
-    status: Literal["ran", "cached", "failed", "would run", "may run"]
+    status: Status
     seconds: float
     reason: str
     error: NgbuildError | None = None
@@ -72,6 +76,7 @@ class Build:
         self.outcomes: dict[Step, Outcome] = {}
         self._mode = mode
         self._slots = threading.Semaphore(jobs)
+        self._seconds = defaultdict[Step, float](float)
         self._key_locks: dict[str, threading.Lock] = {}
 
     @property
@@ -80,78 +85,69 @@ class Build:
 
     def is_cached(self, step: Step) -> bool:
         """Finish a step if that takes no work."""
-        started = time.perf_counter()
-        with suppress(NgbuildError, OSError):  # `run` will meet it again, and report it
+        with suppress(NgbuildError, OSError), self._timed(step):  # `run` reports any error
             if all(need.done for need in step.needs) and (action := step.identify(self.site)):
-                step.action = action
-                if result := step.lookup(self.site, action):
-                    self._finish(step, result, started, None)
-                    return True
-        return False
+                step.action, step.done = action, step.lookup(self.site, action)
+        if step.done:
+            self._report(step, "cached", _FOUND)
+        return step.done is not None
 
     def run(self, step: Step) -> bool:
         """Finish a step, and return whether it succeeded. Any thread may call this."""
-        started = time.perf_counter()
         try:
             try:
-                self._run(step)
+                status, reason = self._run(step)
             except CodeChangedError:
                 code.forget()
                 step.action = None
-                self._run(step)
+                status, reason = self._run(step)
         except Exception as exception:
             if not self.site.pool.cancelled:
                 error = _as_reported(exception, step)
-                seconds = time.perf_counter() - started
-                self._report(
-                    step, Outcome(step.name, step.stage, "failed", seconds, str(error), error)
-                )
+                self._report(step, "failed", str(error), error)
             return False
+        self._report(step, status, reason)
         return True
 
-    def _run(self, step: Step) -> None:
+    def _run(self, step: Step) -> tuple[Status, str]:
+        explaining = self._mode is Mode.EXPLAIN
         if waiting := [need.name for need in step.needs if not need.done]:
-            if self._mode is not Mode.EXPLAIN:
+            if not explaining:
                 raise BuildError(f"it needs {waiting[0]}, which has not run in this process")
-            reason = f"if {waiting[0]} gives a new result"
-            self._report(step, Outcome(step.name, step.stage, "may run", 0.0, reason))
-            return
-        started = time.perf_counter()
-        action = step.action or step.identify(self.site)
-        if action is None:
-            with self._slots:
+            return "may run", f"if {waiting[0]} gives a new result"
+        if (action := step.action or step.identify(self.site)) is None:
+            with self._slots, self._timed(step):
                 step.prepare(self.site)
             action = step.identify(self.site)
-        assert action is not None
+            assert action is not None
         step.action = action
         # Models and targets have work in common. One step does it, and the others find it done.
         with self._key_locks.setdefault(action.key, threading.Lock()):
-            if result := step.lookup(self.site, action):
-                self._finish(step, result, started, None)
-                return
+            step.done = step.lookup(self.site, action)
+            if step.done:
+                return "cached", _FOUND
             reason = self.history.reason(step, action)
-            if self._mode is Mode.EXPLAIN and step.stage != "import":
-                self._report(step, Outcome(step.name, step.stage, "would run", 0.0, reason))
-                return
-            with self._slots:
-                started = time.perf_counter()
-                self.listener.start(step.name)
-                self._finish(step, step.execute(self.site, action), started, reason)
+            if not explaining or step.stage == "import":
+                with self._slots, self._timed(step):
+                    self.listener.start(step.name)
+                    step.done = step.execute(self.site, action)
+            return "would run" if explaining else "ran", reason
 
-    def _finish(self, step: Step, result: Result, started: float, reason: str | None) -> None:
-        step.done = result
-        seconds = time.perf_counter() - started
-        if reason is None:
-            outcome = Outcome(step.name, step.stage, "cached", seconds, "found in the store")
-        elif self._mode is Mode.EXPLAIN:
-            outcome = Outcome(step.name, step.stage, "would run", seconds, reason)
-        else:
-            outcome = Outcome(step.name, step.stage, "ran", seconds, reason)
-        self._report(step, outcome)
+    @contextmanager
+    def _timed(self, step: Step) -> Iterator[None]:
+        """A task's time is that of its own work, and not of waiting for its turn."""
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self._seconds[step] += time.perf_counter() - started
 
-    def _report(self, step: Step, outcome: Outcome) -> None:
-        self.outcomes[step] = outcome
-        self.listener.finish(outcome)
+    def _report(
+        self, step: Step, status: Status, reason: str, error: NgbuildError | None = None
+    ) -> None:
+        seconds = self._seconds[step]
+        self.outcomes[step] = Outcome(step.name, step.stage, status, seconds, reason, error)
+        self.listener.finish(self.outcomes[step])
 
 
 def _as_reported(exception: Exception, step: Step) -> NgbuildError:
