@@ -14,6 +14,8 @@ PASSES: dict[str, str] = {
     "recover": "ngbuild.passes.recover:Recover",
     "layout": "ngbuild.passes.layout:Layout",
     "fold-affine": "ngbuild.passes.fold_affine:FoldAffine",
+    "narrow": "ngbuild.passes.narrow:Narrow",
+    "merge-products": "ngbuild.passes.merge_products:MergeProducts",
     "sigmoid": "ngbuild.passes.sigmoid:Sigmoid",
     "lstm-cells": "ngbuild.passes.lstm_cells:LstmCells",
     "roll-steps": "ngbuild.passes.roll_steps:RollSteps",
@@ -23,12 +25,31 @@ PASSES: dict[str, str] = {
     "collapse": "ngbuild.passes.collapse:Collapse",
     "lower": "ngbuild.passes.lower:Lower",
     "pack": "ngbuild.passes.pack:Pack",
+    "gpu-forms": "ngbuild.passes.gpu_forms:GpuForms",
     "split-weights": "ngbuild.passes.split_weights:SplitWeights",
     "fuse": "ngbuild.passes.fuse:Fuse",
+    "align": "ngbuild.passes.align:Align",
 }
 
 # Optimisations that suit every target. A pipeline may reorder or disable them.
-OPTIMISATIONS = ("inline", "fold", "simplify", "cse", "recover", "layout", "fold-affine", "dce")
+OPTIMISATIONS = (
+    "inline",
+    "fold",
+    "group-conv",
+    "simplify",
+    "cse",
+    "recover",
+    "sigmoid",
+    "lstm-cells",
+    "roll-steps",
+    "layout",
+    "early-strides",
+    "fold-affine",
+    "narrow",
+    "merge-products",
+    "dce",
+)
 # What turns an optimised graph into kernels. These run in this order, and can only be configured.
 NATIVE_LOWERING = ("lower", "pack", "split-weights", "fuse")
+GPU_LOWERING = ("lower", "gpu-forms", "split-weights", "fuse", "align")
 INTERPRETER_LOWERING = ("split-weights",)

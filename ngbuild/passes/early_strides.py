@@ -50,7 +50,7 @@ def _subsampled(x: Value, strides: Shape) -> Value:
 def _plan(graph: Graph) -> Replacements:
     read = _strides_read(graph)
     thinned: dict[Value, Value] = {}  # only the pixels that are read, where a convolution gains
-    replacements = {}
+    replacements: dict[Value, Value] = {}
     for node in graph.nodes:
         strides = read.get(node.results[0])
         fed = not thinned.keys().isdisjoint(node.operands)

@@ -1,52 +1,73 @@
 """Merge convolutions of adjacent channel slices into one with groups.
 
-Formats without groups spell them so. This looks for channels-last tensors: run it after layout.
+Formats without groups spell them so. Run it before `simplify`, which turns the transposes
+around a convolution of one channel into reshapes.
 """
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ngbuild.ir import Module, Value, build
-from ngbuild.ir.pattern import Match, Rules, either, named, op
+from ngbuild.ir import Module, Node, Shape, Value, build
+from ngbuild.ir.pattern import Match, Rules, op
 from ngbuild.ir.rewrite import Replacement, rewrite
 
 _RULES = Rules()
 
-_SLICE = named("slice", op("slice", "x"))
-_PART = op("conv", named("data", either(_SLICE, op("transpose", _SLICE))), "filters")
+
+def _untransposed(x: Value) -> tuple[Node, Shape]:
+    if x.op == "transpose":
+        return x.node.operands[0].node, x.node["perm"]
+    return x.node, tuple(range(x.rank))
 
 
-def _source(data: Value) -> tuple[object, int]:
-    """What a convolution's data is cut from, and its first channel there."""
-    perm = data.node["perm"] if data.op == "transpose" else range(data.rank)
-    cut = data.node.operands[0].node if data.op == "transpose" else data.node
-    starts = list(cut["starts"])
-    channel = starts.pop(perm[-1])
-    return (cut.operands, tuple(perm), starts, cut["strides"], data.shape), channel
+@dataclass(frozen=True)
+class _Part:
+    """transpose(conv(transpose(cut, before), filters), after). Either transpose may be absent."""
+
+    cut: Node
+    before: Shape
+    conv: Node
+    after: Shape
+
+    @staticmethod
+    def of(x: Value) -> _Part | None:
+        conv, after = _untransposed(x)
+        if conv.op.name != "conv":
+            return None
+        cut, before = _untransposed(conv.operands[0])
+        is_dense = cut.op.name == "slice" and cut["strides"][before[-1]] == 1
+        return _Part(cut, before, conv, after) if is_dense else None
+
+    def as_group(self, number: int) -> object:
+        """What must be equal for all parts, if each is the group of its number."""
+        starts, channels = list(self.cut["starts"]), self.before[-1]
+        starts[channels] -= number * self.cut["shape"][channels]
+        cut = self.cut.operands, {**self.cut.attrs, "starts": starts}
+        return cut, self.before, self.conv.attrs, self.conv.operands[1].type, self.after
 
 
 @_RULES.on(op("concat"))
 def _merge(match: Match) -> Replacement:
-    parts = match.node.operands
-    found = [bindings for part in parts if (bindings := next(_PART.match(part, {}), None))]
-    if len(found) < max(len(parts), 2) or match.node["axis"] != parts[0].rank - 1:
+    operands = match.node.operands
+    parts = list(filter(None, map(_Part.of, operands)))
+    if len(parts) < max(len(operands), 2):
         return None
-    first, data, cut = parts[0].node, found[0]["data"], found[0]["slice"].node
-    origin, channel = _source(data)
-    axis, depth = data.node["perm"][-1] if data.op == "transpose" else data.rank - 1, data.shape[-1]
-    if not match.used_once(*parts) or cut["strides"][axis] != 1:
+    first = parts[0]
+    if (
+        first.after[match.node["axis"]] != len(first.after) - 1
+        or any(part.as_group(number) != first.as_group(0) for number, part in enumerate(parts))
+        or not match.used_once(*operands, *(part.conv.result for part in parts))
+    ):
         return None
-    for position, (part, bindings) in enumerate(zip(parts, found, strict=True)):
-        alike = (
-            part.node.attrs == first.attrs and bindings["filters"].type == first.operands[1].type
-        )
-        if not alike or _source(bindings["data"]) != (origin, channel + position * depth):
-            return None
-    shape = list(cut["shape"])
-    shape[axis] *= len(parts)
-    whole = build.box(found[0]["x"], cut["starts"], shape, cut["strides"])
-    whole = build.transpose(whole, data.node["perm"]) if data.op == "transpose" else whole
-    filters = build.concat([bindings["filters"] for bindings in found], -1)
-    return first.with_operands([whole, filters], groups=first["groups"] * len(parts)).result
+    shape = list(first.cut["shape"])
+    shape[first.before[-1]] *= len(parts)
+    whole = build.box(first.cut.operands[0], first.cut["starts"], shape, first.cut["strides"])
+    filters = build.concat([part.conv.operands[1] for part in parts], -1)
+    grouped = first.conv.with_operands(
+        [build.transpose(whole, first.before), filters], groups=first.conv["groups"] * len(parts)
+    )
+    return build.transpose(grouped.result, first.after)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from functools import cache, reduce
 
 from ngbuild.ir import Graph, Module, Shape, Value, build
 from ngbuild.ir.graph import apply_multi, originating
-from ngbuild.ir.pattern import Pattern, named, op
+from ngbuild.ir.pattern import Pattern, either, named, op
 from ngbuild.passes.substitute import Replacements, substitute
 
 _GATES = ("admit", "emit", "keep", "candidate")  # in the order of the `lstm` op
@@ -24,7 +24,8 @@ def _gate(name: str, activation: str) -> Pattern:
     return named(f"active {name}", op(activation, quarter))
 
 
-_KEPT = named("kept", op("mul", _gate("keep", "sigmoid"), "previous"))
+_KEEP = _gate("keep", "sigmoid")
+_KEPT = named("kept", either(op("mul", _KEEP, "previous"), _KEEP))  # a state of ones is folded away
 _ADMITTED = named("admitted", op("mul", _gate("admit", "sigmoid"), _gate("candidate", "tanh")))
 _SQUASHED = named("squashed", op("tanh", named("cell", op("add", _KEPT, _ADMITTED))))
 _HIDDEN = op("mul", _gate("emit", "sigmoid"), _SQUASHED)
@@ -92,7 +93,8 @@ def _find_cell(graph: Graph, hidden: Value) -> _Cell | None:
     products = [part for term in terms if term.op == "matmul" for part in _products(term)]
     others = [term for term in terms if term.op != "matmul"]
     order = tuple(column // size for column in columns)
-    cell = _Cell(hidden, found["cell"], found["previous"], order, products, others)
+    previous = found.get("previous") or build.full(hidden.shape, 1, hidden.dtype)
+    cell = _Cell(hidden, found["cell"], previous, order, products, others)
     return cell if cell.candidates else None
 
 
