@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 
 LIGHT = sorted(Path(onnx.__file__).parent.glob("backend/test/data/light/*.onnx"))
 ZOO = os.environ.get("NGBUILD_ZOO")
+needs_zoo = pytest.mark.skipif(not ZOO, reason="NGBUILD_ZOO must name what more_models.py made")
 
 
 def _error(outputs, expected):
@@ -40,29 +41,33 @@ def _with_random_weights(model):
     return model
 
 
+@pytest.mark.parametrize("random", [False, True])
 @pytest.mark.parametrize("path", LIGHT, ids=lambda path: path.stem)
-def test_light_models(path):
-    source = _with_random_weights(onnx.load(path))
+def test_light_models(path, random):
+    source = _with_random_weights(onnx.load(path)) if random else onnx.load(path)
     model = ngbuild.compile(source)
     inputs = {spec.name: floats(*spec.shape) for spec in model.inputs}
     assert _error(model.run(inputs).values(), reference(source, inputs)) < 2e-4
 
 
-@pytest.mark.parametrize("path", LIGHT[-3:-2], ids=lambda path: path.stem)
-def test_a_light_model_as_it_is(path):
-    model = ngbuild.compile(path)
-    inputs = {spec.name: floats(*spec.shape) for spec in model.inputs}
-    assert _error(model.run(inputs).values(), reference(path, inputs)) < 2e-4
-
-
-@pytest.mark.skipif(not ZOO, reason="set NGBUILD_ZOO to the output of benchmarks/more_models.py")
+@needs_zoo
 @pytest.mark.parametrize(
     "name", ["detr", "segformer", "whisper", "wav2vec2", "t5", "smollm2", "minilm-fused"]
 )
-def test_float_models(name, record_property):
+def test_float_models(name):
     outputs, expected = _run(Path(ZOO, name))
-    record_property("error", float(_error(outputs, expected)))
+    print(f"error {_error(outputs, expected):.1e}")
     assert _error(outputs, expected) < 2e-4
+
+
+@needs_zoo
+def test_a_quantised_model():
+    """One value that rounds the other way moves the later layers by whole quantisation steps."""
+    (got,), (want,) = _run(Path(ZOO, "minilm-int8"))
+    _, (unquantised,) = _run(Path(ZOO, "minilm-fused"))
+    distance, noise = np.linalg.norm(got - want), np.linalg.norm(want - unquantised)
+    print(f"error {_error([got], [want]):.1e}, or {distance / noise:.2f} of quantisation's own")
+    assert distance < noise
 
 
 def _run(folder):
