@@ -15,8 +15,8 @@ from ngbuild.ir.fusion import is_elemental, is_pointwise
 
 
 class Body:
-    def __init__(self, graph: Graph) -> None:
-        self.builder = builder = Builder()
+    def __init__(self, graph: Graph, builder: Builder | None = None) -> None:
+        self.builder = builder = builder or Builder()
         (self.result,) = graph.outputs
         self.inputs = {
             parameter: builder.argument(parameter.dtype) for parameter in graph.parameters

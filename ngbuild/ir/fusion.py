@@ -19,8 +19,16 @@ class Access(Enum):
     MEMORY = auto()  # through pointers: nothing
 
 
-_READ_MEMORY = ("packed_matmul", "packed_conv", "winograd_conv", "conv", "reduce_window", "scan")
-_READ_REPEATEDLY = ("fold_window", "select_and_scatter", "argsort")
+_READ_MEMORY = (
+    "packed_matmul",
+    "quantised_matmul",
+    "packed_conv",
+    "winograd_conv",
+    "conv",
+    "reduce_window",
+    "scan",
+)
+_READ_REPEATEDLY = ("matmul", "fold_window", "select_and_scatter", "argsort")
 _REVISIT_THEIR_OUTPUT = ("scatter", "select_and_scatter", "update_slice", "argsort")
 
 

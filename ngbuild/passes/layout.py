@@ -6,11 +6,13 @@ each side of every one. This pass moves transposes towards the outputs until the
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ngbuild.ir import Graph, Kind, Module, Node, Shape, Value, build
+from ngbuild.ir import DType, Graph, Kind, Module, Node, Shape, Value, build
+from ngbuild.ir.graph import apply
 from ngbuild.ir.rewrite import Replacement, map_bodies, transform
 from ngbuild.passes.analysis import inverse, long_axes, reshape_groups
 from ngbuild.passes.simplify import simplify
@@ -28,49 +30,102 @@ _PER_AXIS = {
 }
 
 
+Sunk = tuple[Value, Sequence[int]]  # a value, and the transpose that it still needs
+
+
 class _Sinker:
-    def __init__(self) -> None:
-        # Values that are laid out as a convolution wants them, and should stay so.
-        self.preferred: set[Value] = set()
+    def __init__(self, graph: Graph) -> None:
+        self.originals = iter(graph.nodes)
+        self.feeding = _feeding_convolutions(graph)
+        self.preferred: set[Value] = set()  # laid out as a convolution left them
 
     def __call__(self, node: Node) -> Replacement:
-        node = map_bodies(node, sink_transposes)
-        if node.op.name == "conv":
+        feeds = next(self.originals) in self.feeding
+        return self._visit(map_bodies(node, sink_transposes), feeds)
+
+    def _visit(self, node: Node, feeds: bool) -> Sequence[Value]:
+        if node.op.name == "transpose":
+            return [_transposed(node.operands[0], node["perm"])]
+        if node.op.name == "reshape" and node.operands[0].op == "reshape":
+            merged = build.reshape(node.operands[0].node.operands[0], node["shape"])
+            return self._visit(merged.node, feeds) if merged.op == "reshape" else [merged]
+        if node.op.name in ("layer_norm", "rms_norm") and (split := self._norm_over_space(node)):
+            return [split]
+        follows = node.op.kind is Kind.ELEMENTWISE and not self.preferred.isdisjoint(node.operands)
+        if node.op.name == "conv" or follows:
             self.preferred.add(node.result)
-        moved = self._past(node)
-        if moved is None:
-            if node.op.kind is Kind.ELEMENTWISE and not self.preferred.isdisjoint(node.operands):
-                self.preferred.add(node.result)
-            return node.results
-        return moved
-
-    def _past(self, node: Node) -> Value | None:
-        """The node's result, computed before the transpose of an operand and not after it."""
         transposed = [x for x in node.operands if x.op == "transpose"]
-        anchored = [x for x in transposed if x.node.operands[0] in self.preferred]
-        name, is_elementwise = node.op.name, node.op.kind is Kind.ELEMENTWISE
-        if name == "transpose":
-            return _transposed(node.operands[0], node["perm"])
-        if anchored:
-            perm = anchored[0].node["perm"]
-        elif name == "reduce_window" and _pools_channels_first(node):
-            perm = (0, node.result.rank - 1, *range(1, node.result.rank - 1))
-        elif is_elementwise and transposed and _all_agree(node.operands, transposed[0]):
-            return _transposed(*_permuted(node, transposed[0].node["perm"]))
+        anchored = [x for x in transposed if feeds or x.node.operands[0] in self.preferred]
+        if anchored and (sunk := _past(node, anchored[0])):
+            self.preferred.add(sunk[0])
+        elif node.op.name == "reduce_window" and _pools_channels_first(node):
+            sunk = _permuted(node, (0, node.result.rank - 1, *range(1, node.result.rank - 1)))
+            self.preferred.add(sunk[0])
+        elif node.op.kind is Kind.ELEMENTWISE and transposed and _all_agree(node, transposed[0]):
+            sunk = _permuted(node, transposed[0].node["perm"])
         else:
+            return node.results
+        return [_transposed(*sunk)]
+
+    def _norm_over_space(self, node: Node) -> Value | None:
+        """Group and instance norms read rows that do not exist channels-last, so spell them out."""
+        rows = image = node.operands[0]
+        while image.op == "reshape":
+            (image,) = image.node.operands
+        if image.op != "transpose" or image.node.operands[0] not in self.preferred:
+            return None
+        space = image.shape[2:]
+        channels, rest = divmod(rows.shape[-1], math.prod(space))
+        if rest or image.node["perm"] != (0, image.rank - 1, *range(1, image.rank - 1)):
+            return None
+        if image.shape[1] % channels or rows.dtype is DType.F16:
             return None
 
-        if is_elementwise or name in _PER_AXIS:
-            inner, order = _permuted(node, perm)
-        elif name in _RESHAPING and anchored[0] is node.operands[0]:
-            found = _RESHAPING[name](node, anchored[0].node.operands[0], perm)
-            if found is None:
-                return None
-            inner, order = found
-        else:
-            return None
-        self.preferred.add(inner)
-        return _transposed(inner, order)
+        normal = _group_norm(node, image.node.operands[0], channels)
+        self.preferred.add(normal)
+        return build.reshape(build.transpose(normal, image.node["perm"]), rows.shape)
+
+
+def _group_norm(norm: Node, x: Value, channels: int) -> Value:
+    """Normalise [n, space..., c] over space and groups of `channels`."""
+    batch = x.shape[0]
+
+    def mean(y: Value) -> Value:
+        sums = build.reduce(y, "add", range(1, y.rank - 1))  # with the channels along the lanes
+        groups = build.reduce(build.reshape(sums, (batch, -1, channels)), "add", [2])
+        return groups / norm.result.shape[-1]
+
+    def spread(y: Value) -> Value:
+        per_channel = build.reshape(build.broadcast(y, (*y.shape, channels), (0, 1)), (batch, -1))
+        return build.broadcast(per_channel, x.shape, (0, x.rank - 1))
+
+    centred = x - spread(mean(x)) if norm.op.name == "layer_norm" else x
+    return centred * spread(1 / apply("sqrt", mean(centred * centred) + norm["epsilon"]))
+
+
+def _can_pass(node: Node) -> bool:
+    return (
+        node.op.kind is Kind.ELEMENTWISE or node.op.name in _PER_AXIS or node.op.name in _RESHAPING
+    )
+
+
+def _feeding_convolutions(graph: Graph) -> set[Node]:
+    """The nodes from which a transpose could sink into the one before a convolution."""
+    feeding: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if node.op.name == "conv" and node.operands[0].op == "transpose":
+            feeding.add(node.operands[0].node.operands[0].node)
+        elif node in feeding and _can_pass(node):
+            feeding.update(operand.node for operand in node.operands)
+    return feeding
+
+
+def _past(node: Node, transposed: Value) -> Sunk | None:
+    """The node's result, computed before the transpose of an operand and not after it."""
+    if node.op.name in _RESHAPING:
+        rule, first = _RESHAPING[node.op.name], transposed is node.operands[0]
+        return rule(node, transposed.node.operands[0], transposed.node["perm"]) if first else None
+    return _permuted(node, transposed.node["perm"]) if _can_pass(node) else None
 
 
 def _transposed(x: Value, perm: Sequence[int]) -> Value:
@@ -79,19 +134,16 @@ def _transposed(x: Value, perm: Sequence[int]) -> Value:
     return build.transpose(x, perm)
 
 
-def _all_agree(operands: Sequence[Value], model: Value) -> bool:
+def _all_agree(node: Node, model: Value) -> bool:
     return all(
         x.op == "broadcast" or (x.op == "transpose" and x.node["perm"] == model.node["perm"])
-        for x in operands
+        for x in node.operands
     )
 
 
 def _pools_channels_first(node: Node) -> bool:
     window, shape = node["window"], node.result.shape
     return len(shape) >= 3 and window[1] == 1 and window[-1] > 1 and shape[1] >= 4
-
-
-Sunk = tuple[Value, Sequence[int]]  # a value, and the transpose that it still needs
 
 
 def _permuted(node: Node, perm: Shape) -> Sunk:
@@ -147,7 +199,7 @@ _RESHAPING = {"reduce": _reduce, "gather": _gather, "reshape": _reshape, "broadc
 
 
 def sink_transposes(graph: Graph) -> Graph:
-    return transform(graph, _Sinker())
+    return transform(graph, _Sinker(graph))
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def scalar_function(function, dtype=F32):
     three_vectors={"m": 40, "k": 16, "n": 24},
     outer={"m": 9, "k": 1, "n": 9},
     blocked={"m": 130, "k": 1100, "n": 150},
-    long={"m": 20, "k": 4099, "n": 40},
+    in_stages={"m": 20, "k": 4099, "n": 40},
 )
 def linear(e, m, k, n):
     return relu(build.matmul(e.input(m, k), e.weight(k, n)) + e.weight(n)) + e.input(m, n)
@@ -54,6 +54,11 @@ def linear(e, m, k, n):
 def batched_matmul(e, dtype):
     keys = build.moveaxis(e.input(2, 3, 19, 11, dtype=dtype), -1, -2)
     return build.matmul(e.input(2, 1, 7, 11, dtype=dtype), keys)
+
+
+@case()
+def matmul_by_a_vector(e):
+    return -build.matmul(e.input(5, 7), e.weight(7))
 
 
 @case()
@@ -73,6 +78,7 @@ SAME = [(1, 1), (1, 1)]
         "padding": [(3, 3)] * 2,
     },
     strided={"x": (2, 11, 9, 17), "w": (3, 3, 17, 19), "strides": (2, 2), "padding": SAME},
+    in_stages={"x": (1, 9, 9, 600), "w": (3, 3, 600, 20), "strides": (2, 2), "padding": SAME},
     pointwise_strided={"x": (1, 8, 8, 16), "w": (1, 1, 16, 32), "strides": (2, 2)},
     dilated={
         "x": (1, 12, 12, 16),
@@ -154,6 +160,7 @@ def channels_first_network(e):
     padded={"queries": 20, "keys": 20, "mask": (2, 1, 1, 20)},
     full_mask={"queries": 37, "keys": 45, "mask": (37, 45)},
     one_query={"queries": 1, "keys": 30, "mask": (30,)},
+    many_keys={"queries": 18, "keys": 211, "mask": (211,)},
     long={"queries": 300, "keys": 9, "mask": (3, 300, 1)},
 )
 def attention(e, queries, keys, mask):
@@ -162,6 +169,40 @@ def attention(e, queries, keys, mask):
     shares = build.softmax(build.select(e.input(*mask, dtype=BOOL), scores, -np.inf), -1)
     shares = build.select(apply("ne", shares, shares), 0, shares)
     return build.moveaxis(build.matmul(shares, e.input(2, 3, keys, 10)), 1, 2)
+
+
+@case(
+    infinite={"penalty": -np.inf},
+    lowest={"penalty": np.finfo("f").min},
+    moderate={"penalty": -10_000.0},
+    too_small_to_skip={"penalty": -3.0},
+    hiding_nan={"penalty": -np.inf, "poisoned": 1},
+    hiding_a_nan_value={"penalty": -np.inf, "poisoned": 2},
+)
+def causal_attention(e, penalty, poisoned=None):
+    query, key, value = (e.input(2, 250, 12) for _ in range(3))
+    if poisoned:
+        e.inputs[poisoned][1, 240, 11] = np.nan
+    allowed = np.tri(250, dtype=bool)
+    allowed[200:230, :150] = False
+    allowed[17] = penalty == -10_000.0  # in a row that it covers whole, it would round the scores
+    scores = build.matmul(query, build.moveaxis(key, 1, 2)) / 3
+    mask = e.given(np.where(allowed, 0, penalty).astype("f"))
+    return build.matmul(build.softmax(scores + mask, -1), value)
+
+
+@case(every_token={"first": 0}, last_token={"first": 8})
+def transformer_layer(e, first):
+    def heads():
+        y = build.matmul(normal, e.weight(16, 16) * 0.25) + e.weight(16)
+        return build.moveaxis(build.reshape(y, (2, 9, 2, 8)), 1, 2)
+
+    x = e.input(2, 9, 16)
+    normal = apply("layer_norm", x, epsilon=1e-5)
+    scores = build.matmul(heads(), build.moveaxis(heads(), -1, -2)) + e.input(9, 9)
+    mixed = build.moveaxis(build.matmul(build.softmax(scores, -1), heads()), 1, 2)
+    y = x + build.matmul(build.reshape(mixed, x.shape), e.weight(16, 16))
+    return build.slice_axis(y + relu(build.matmul(y, e.weight(16, 16))), 1, first, None)
 
 
 @case(short={"length": 3}, ragged={"length": 77}, long={"length": 40_001})

@@ -1,6 +1,7 @@
 import pytest
 
 from ngbuild.ir import build
+from ngbuild.ir.graph import apply
 from tests.graphs import Example
 from tests.passes.rewrites import assert_becomes, assert_stays, ops, rewritten
 
@@ -38,6 +39,9 @@ BETWEEN = {
     "upsample": lambda e, x: build.reshape(
         build.broadcast(x, (2, 8, 6, 2, 4), (0, 1, 2, 4)), (2, 8, 12, 4)
     ),
+    "group norm": lambda e, x: build.reshape(
+        apply("layer_norm", build.reshape(x, (2, 4, 48)), epsilon=0.1), x.shape
+    ),
     "split channels": lambda e, x: build.reduce(build.reshape(x, (2, 4, 2, 6, 4)), "max", [2]),
 }
 
@@ -49,4 +53,12 @@ def test_no_transpose_is_left_between_convolutions(name):
         e, build.moveaxis(build.conv(e.input(2, 8, 6, 3), e.weight(3, 3, 3, 8)), -1, 1)
     )
     y = build.conv(build.moveaxis(x, 1, -1), e.weight(1, 1, x.shape[1], 5))
+    assert "transpose" not in ops(rewritten("layout", e.module(y).graphs[0]))
+
+
+def test_tokens_that_become_an_image_stay_channels_last():
+    e = Example()
+    image = build.reshape(build.moveaxis(e.input(1, 12, 8), 1, 2), (1, 8, 3, 4))
+    resized = build.gather(image, build.constant([0, 0, 1, 2]), 2) + 1
+    y = build.conv(build.moveaxis(resized, 1, -1), e.weight(1, 1, 8, 5))
     assert "transpose" not in ops(rewritten("layout", e.module(y).graphs[0]))

@@ -129,3 +129,19 @@ def test_equal_layers_share_one_kernel():
         return [relu(build.matmul(row, e.weight(8, 8))) for row in rows]
 
     assert len({digest(body) for body in bodies(write)}) == 1
+
+
+def shapes_of_products(name):
+    anchors = (node for body in bodies(CASES[name]) for node in body.nodes)
+    return [node.result.shape for node in anchors if node.op.name == "packed_matmul"]
+
+
+def test_queries_keys_and_values_are_one_product():
+    assert shapes_of_products("transformer_layer-every_token") == [(2, 9, 48), *[(2, 9, 16)] * 2]
+
+
+def test_only_keys_and_values_are_computed_for_tokens_that_are_dropped():
+    assert sorted(shapes_of_products("transformer_layer-last_token")) == [
+        *[(2, 1, 16)] * 3,
+        (2, 9, 32),
+    ]

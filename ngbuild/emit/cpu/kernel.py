@@ -6,8 +6,8 @@ from ngbuild.emit.body import Body
 from ngbuild.emit.cpu.printer import print_kernel
 from ngbuild.emit.cpu.schedules import (
     attention,
-    movement,
     product,
+    quantised,
     reduction,
     rows,
     serial,
@@ -15,12 +15,15 @@ from ngbuild.emit.cpu.schedules import (
     winograd,
 )
 from ngbuild.emit.cpu.schedules.loops import sweep
+from ngbuild.emit.cpu.schedules.portable import portable
 from ngbuild.emit.cpu.target import CpuTarget
+from ngbuild.emit.schedules import folds, movement
 from ngbuild.ir import Graph, Node
 from ngbuild.ir.serial import digest
 
 SCHEDULES: dict[str, Callable[[Body, Node, CpuTarget], None]] = {
     "packed_matmul": product.matmul,
+    "quantised_matmul": quantised.matmul,
     "packed_conv": product.conv,
     "winograd_conv": winograd.conv,
     "conv": window.depthwise_conv,
@@ -31,11 +34,11 @@ SCHEDULES: dict[str, Callable[[Body, Node, CpuTarget], None]] = {
     "rms_norm": rows.norm,
     "reduce": reduction.reduce,
     "argreduce": reduction.argreduce,
-    "cumulate": reduction.cumulate,
-    "fold_window": reduction.fold_window,
-    "concat": movement.concat,
-    "pad": movement.pad,
-    "update_slice": movement.update_slice,
+    "cumulate": portable(folds.cumulate),
+    "fold_window": portable(folds.fold_window),
+    "concat": portable(movement.concat),
+    "pad": portable(movement.pad),
+    "update_slice": portable(movement.update_slice),
     "scatter": serial.scatter,
     "select_and_scatter": serial.select_and_scatter,
     "argsort": serial.argsort,

@@ -6,6 +6,7 @@ The module defines one constant, which lists the kernel's phases and its scratch
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
@@ -88,6 +89,10 @@ def _constant(number: float, dtype: DType, lanes: int) -> str:
     else:
         text = str(int(number))
     return text if lanes == 1 else f"splat ({_element(dtype)} {text})"
+
+
+def _mask(lanes: Sequence[int]) -> str:
+    return f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
 
 
 def _conversion(source: DType, target: DType) -> str:
@@ -239,6 +244,8 @@ class _Function:
             return self.emit(
                 f"{_conversion(dtype, result.dtype)} {self.typed(x)} to {_type(result)}"
             )
+        if op == "dot2":
+            return self.dot2(operands)
         if op == "not":
             return self.binary("xor", x, _constant(-1, dtype, x.lanes))
         if op in _BINARY:
@@ -265,6 +272,21 @@ class _Function:
         self.declarations[f"declare {callee}({', '.join(map(_type, operands))})"] = None
         return self.emit(f"call {callee}({', '.join(map(self.typed, operands))})")
 
+    def dot2(self, operands: list[Register]) -> str:
+        """Spelled in the one way that LLVM recognises as x86's pmaddwd."""
+        lanes, words = operands[0].lanes, _type(operands[0])
+        pairs, wide = f"<{2 * lanes} x i16>", f"<{2 * lanes} x i32>"
+        halves = [self.emit(f"bitcast {self.typed(x)} to {pairs}") for x in operands]
+        a, b = (self.emit(f"sext {pairs} {x} to {wide}") for x in halves)
+        products = f"{wide} {self.emit(f'mul {wide} {a}, {b}')}"
+        even, odd = (
+            self.emit(
+                f"shufflevector {products}, {wide} poison, {_mask(range(first, 2 * lanes, 2))}"
+            )
+            for first in (0, 1)
+        )
+        return self.emit(f"add {words} {even}, {odd}")
+
     def join(self, type: str, scalars: list[Register]) -> str:
         vector = "poison"
         for lane, scalar in enumerate(scalars):
@@ -282,5 +304,4 @@ class _Function:
         else:
             type = _type(sources[0])
             first, second, *_ = *(self.names[source] for source in sources), "poison"
-        mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
-        return self.emit(f"shufflevector {type} {first}, {type} {second}, {mask}")
+        return self.emit(f"shufflevector {type} {first}, {type} {second}, {_mask(lanes)}")

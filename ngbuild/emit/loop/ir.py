@@ -5,11 +5,18 @@
     add sub mul div neg abs       numbers; an integer divisor is not 0, and div does not overflow
     sqrt floor ceil round fma     floats; round goes to even; fma may round once or twice
     rem shl shr                   integers; a shift's count is below the width
+    dot2                          i32; each holds two i16, and the two products are added
     and or xor not                integers and bools
     eq ne lt le select            only ne holds for NaN
     convert bitcast               as in C; a float must fit the integer that it becomes
     constant join shuffle         a number in every lane; scalars as a vector; a choice of lanes
     advance choose                a pointer moved by some elements; one of two pointers
+
+On a GPU, each task of a phase is run by a block of threads, which have these as well:
+
+    thread                        the thread's number in its block
+    exchange                      a scalar, from the thread whose number differs by `detail` in xor
+    tf32 mma                      round for tensor cores; multiply fragments with the whole warp
 
 float16 is only a way to store: such a register can be moved, selected and bitcast. The rest of
 the graph's element-wise ops are built from these, in `emit.maths`.
@@ -166,6 +173,7 @@ class Loop:
     start: Register
     stop: Register
     body: list[Statement]
+    unroll: bool = False
 
 
 @dataclass(frozen=True)
@@ -174,7 +182,12 @@ class If:
     body: list[Statement]
 
 
-Statement = Compute | Load | Store | Prefetch | Read | Write | Report | Loop | If
+@dataclass(frozen=True)
+class Barrier:
+    """Wait for all threads of the block, and see what they stored in `local` scratch."""
+
+
+Statement = Compute | Load | Store | Prefetch | Read | Write | Report | Loop | If | Barrier
 
 
 @dataclass(frozen=True)
@@ -184,6 +197,7 @@ class Phase:
     task: Register
     count: int
     body: list[Statement]
+    threads: int = 1  # in the block that runs each task, on a GPU
 
 
 @dataclass
@@ -196,7 +210,7 @@ class Scratch:
 
 @dataclass
 class Kernel:
-    """`shared` scratch is common to a launch; each thread has its own `local` scratch."""
+    """`shared` scratch is common to a launch; each task has its own `local` scratch."""
 
     arguments: list[Pointer] = field(default_factory=list)
     phases: list[Phase] = field(default_factory=list)

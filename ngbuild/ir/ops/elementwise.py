@@ -82,9 +82,7 @@ def check_index(index: Array, *, size: int) -> Array:
     """Count negative indices from the end of an axis, and refuse those that miss it."""
     missed = (index < -size) | (index >= size)
     if missed.any():
-        raise IndexOutOfRangeError(
-            f"index {index[missed].flat[0]} is out of range for an axis of length {size}"
-        )
+        raise IndexOutOfRangeError.of(int(index[missed].flat[0]), size)
     wide = index.astype(np.int64)
     return np.where(wide < 0, wide + size, wide)
 

@@ -10,9 +10,10 @@ import math
 from dataclasses import dataclass
 from typing import Protocol
 
-from ngbuild.ir import Module, Node, Value, build
+from ngbuild.ir import DType, Module, Node, Value, build
 from ngbuild.ir.graph import apply
 from ngbuild.ir.ops.packed import to_panels
+from ngbuild.ir.ops.quantised import quantise, to_words
 from ngbuild.ir.rewrite import Replacement, rewrite
 from ngbuild.passes.analysis import Statics
 from ngbuild.passes.pack import conv_forms, winograd
@@ -20,9 +21,13 @@ from ngbuild.passes.simplify import simplify
 
 # With fewer channels than this, finding each tap's pixel costs about as much as multiplying it.
 _FEW_CHANNELS = 16
+# Smaller products do not repay quantising their rows, and deeper ones would lose too many digits.
+_QUANTISED_DEPTHS, _QUANTISED_COLUMNS = range(64, 16_385), 64
 
 
 class Machine(Protocol):
+    @property
+    def triple(self) -> str: ...
     @property
     def vector_bytes(self) -> int: ...
     @property
@@ -32,6 +37,7 @@ class Machine(Protocol):
 @dataclass(frozen=True)
 class Pack:
     target: Machine
+    precision: str = "fp32"
     winograd: bool = True  # faster, but it spreads a NaN or infinity over a tile of outputs
 
     def __call__(self, module: Module) -> Module:
@@ -40,12 +46,24 @@ class Pack:
         def rule(node: Node, _: object) -> Replacement:
             if node.op.name not in ("matmul", "conv") or node.result in statics:
                 return None
+            is_static = node.operands[1] in statics
             if node.op.name == "matmul":
-                a, b = node.operands
-                return apply("packed_matmul", a, self._panels(b), columns=b.shape[-1])
-            return conv_forms.simpler(node) or self._conv(node, node.operands[1] in statics)
+                return self._matmul(*node.operands, is_static)
+            return conv_forms.simpler(node) or self._conv(node, is_static)
 
         return module.map(lambda graph: simplify(rewrite(graph, rule)))
+
+    def _matmul(self, a: Value, b: Value, is_static: bool) -> Value:
+        depth, columns = b.shape[-2:]
+        may_quantise = self.precision == "fast" and self.target.triple.startswith("x86")
+        suits = is_static and b.rank == 2 and b.dtype is DType.F32 and depth % 2 == 0
+        if may_quantise and suits and depth in _QUANTISED_DEPTHS and columns >= _QUANTISED_COLUMNS:
+            whole, factors = quantise(b, 0)
+            return (
+                apply("quantised_matmul", a, self._panels(to_words(whole)), columns=columns)
+                * factors
+            )
+        return apply("packed_matmul", a, self._panels(b), columns=columns)
 
     def _conv(self, node: Node, is_static: bool) -> Value | None:
         x, filters = node.operands

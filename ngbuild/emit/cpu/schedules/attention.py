@@ -1,4 +1,4 @@
-"""Attention, for one panel of queries at a time: the score matrix is never written whole.
+"""Attention, one panel of queries against one chunk of keys at a time, with a running softmax.
 
 Everything is computed transposed, with the queries along the lanes. Keys and values are then
 only ever broadcast, so they need no packing, and the softmax needs no sums across lanes.
@@ -6,120 +6,230 @@ only ever broadcast, so they need no packing, and the softmax needs no sums acro
 
 from __future__ import annotations
 
+import contextlib
 import math
+
+import numpy as np
 
 from ngbuild.emit import maths
 from ngbuild.emit.body import Body, call_scalar
-from ngbuild.emit.cpu.schedules.loops import ceil_div, in_parallel, share, vectors
+from ngbuild.emit.cpu.schedules.loops import in_parallel, pieces, vectors
 from ngbuild.emit.cpu.schedules.tile import RowTiles, Tile, columns_of
 from ngbuild.emit.cpu.target import CpuTarget
-from ngbuild.emit.loop import Index, Pointer, Register
+from ngbuild.emit.loop import Accumulator, Index, Pointer, Register
 from ngbuild.emit.loop.index import Place, unflatten
-from ngbuild.ir import DType, Node, Value
+from ngbuild.emit.schedules.loops import ceil_div
+from ngbuild.ir import DType, Graph, Node, Value
 
-_ENOUGH_UNITS = 64
-_PANELS_PER_COPY = 8  # each unit copies its head's keys and values, which this many must repay
+_LONGEST_CHUNK = 96  # keys; their values and scores then share L1
+_UNDERFLOW = 104  # the exponential of a number further below zero is zero
+_MONOTONIC = ("add", "sub", "mul", "neg", "max", "min", "select", "tanh", "sigmoid", "exp")
 
 
 def attention(body: Body, node: Node, target: CpuTarget) -> None:
     _Attention(body, node, target).write()
 
 
+def _is_monotonic(score: Graph) -> bool:
+    """Whether the score only rises, or only falls, with the product."""
+    value = score.parameters[0]
+    while len(score.users[value]) == 1 and (user := score.users[value][0]):
+        divided = user.op.name == "div" and user.operands[0] is value
+        if user.op.name not in _MONOTONIC and not divided:
+            return False
+        value = user.result
+    return score.users[value] == [None]
+
+
 class _Attention:
     def __init__(self, body: Body, node: Node, target: CpuTarget) -> None:
         self.body, self.builder, self.node, self.target = body, body.builder, node, target
         self.query, self.key, self.value, *self.extras = node.operands
-        self.queries, self.depth = self.query.shape[-2:]
+        *self.batch, self.queries, self.depth = self.query.shape
         self.keys, self.features = self.value.shape[-2:]
         self.width = min(self.queries, target.registers // 8 * target.lanes)
         self.columns = columns_of(self.width, target.lanes)
-        self.scores = self._scratch(self.keys * self.width)
+        self.chunks = ceil_div(self.keys, _LONGEST_CHUNK)
+        self.chunk = ceil_div(self.keys, self.chunks)
+        self.may_skip = bool(self.extras) and self.chunks > 1 and _is_monotonic(node["score"])
 
-    def _scratch(self, length: int) -> Pointer:
-        return self.builder.scratch(DType.F32, length)
+        scratch, heads = self.builder.scratch, math.prod(self.batch)
+        self.all_keys = scratch(DType.F32, self.key.type.size, shared=True)
+        self.all_values = scratch(DType.F32, self.value.type.size, shared=True)
+        self.key_bounds = scratch(DType.F32, heads * self.chunks, shared=True)
+        self.panel, self.scores, self.mixed = (
+            scratch(DType.F32, rows * self.width)
+            for rows in (self.depth, self.chunk, self.features)
+        )
 
     def write(self) -> None:
-        builder, batch = self.builder, self.query.shape[:-2]
-        heads, panels = math.prod(batch), ceil_div(self.queries, self.width)
-        parts = max(1, min(ceil_div(_ENOUGH_UNITS, heads), panels // _PANELS_PER_COPY))
-        work = panels * len(self.columns) * self.keys * (self.depth + self.features + 20)
-        for unit in in_parallel(builder, heads * parts, work // parts):
-            head = unflatten(unit // parts, batch)
-            keys, values = self._copy(self.key, head), self._copy(self.value, head)
-            for panel in share(builder, unit % parts, parts, panels):
-                start = self._start(panel)
-                largest = self._score(head, start, keys)
-                self._mix(head, start, panel, values, self._exponentiate(largest))
+        builder, heads, size = self.builder, math.prod(self.batch), self.depth + self.features
+        for unit in in_parallel(
+            builder, heads * self.chunks, 4 * self.chunk * size // self.target.lanes
+        ):
+            self._gather_chunk(unit)
+        panels = ceil_div(self.queries, self.width)
+        for unit in in_parallel(builder, heads * panels, len(self.columns) * self.keys * size):
+            self._attend(unit // panels, unit % panels)
 
-    def _start(self, panel: Index) -> Index:
-        """The last panel moves back to end with the queries, and overlaps the one before."""
-        return self.builder.minimum(panel * self.width, self.queries - self.width)
+    def _gather_chunk(self, unit: Index) -> None:
+        """Compute some keys and values of a head, and lay them side by side."""
+        builder, head, first = self.builder, unit // self.chunks, unit % self.chunks * self.chunk
+        key_bound, value_bound = self._bound(), self._bound()
+        for row in builder.loop(first, builder.minimum(first + self.chunk, self.keys)):
+            key = builder.advance(self.all_keys, (head * self.keys + row) * self.depth)
+            value = builder.advance(self.all_values, (head * self.keys + row) * self.features)
+            self._copy_row(self.key, (*unflatten(head, self.batch), row), key, 1, key_bound)
+            self._copy_row(self.value, (*unflatten(head, self.batch), row), value, 1, value_bound)
+        if self.may_skip:  # but not a value that is infinite or NaN, which even a share of 0 shows
+            builder.store(
+                self.key_bounds, unit, self._largest(value_bound).fma(0, self._largest(key_bound))
+            )
 
-    def _copy(self, matrix: Value, head: Place) -> Pointer:
-        builder, (rows, length) = self.builder, matrix.shape[-2:]
-        copy = self._scratch(rows * length)
-        for row in builder.loop(0, rows):
-            for i in vectors(builder, length, self.target.lanes):
-                builder.store(copy, row * length + i, self.body.read(matrix, (*head, row, i)))
-        return copy
+    def _bound(self) -> Accumulator:
+        """Keeps magnitudes as integers, among which NaN ranks highest."""
+        return self.builder.accumulator(self.builder.constant(0, DType.I32), self.target.lanes)
+
+    def _largest(self, bound: Accumulator) -> Register:
+        return maths.across_lanes("max", bound.get()).bitcast(DType.F32)
+
+    def _copy_row(
+        self, matrix: Value, row: Place, copy: Pointer, stride: int, bound: Accumulator
+    ) -> None:
+        builder = self.builder
+        for i in vectors(builder, matrix.shape[-1], self.target.lanes):
+            elements = self.body.read(matrix, (*row, i))
+            builder.store(copy, i * stride, elements)
+            if self.may_skip:
+                filled = builder.shuffle([j % elements.lanes for j in range(bound.lanes)], elements)
+                bound.set(
+                    maths.elementwise("max", bound.get(), filled.bitcast(DType.I32) & 0x7FFFFFFF)
+                )
+
+    def _attend(self, head: Index, panel: Index) -> None:
+        builder, width, place = self.builder, self.width, unflatten(head, self.batch)
+        # The last panel moves back to end with the queries, and overlaps the one before.
+        start, query_bound = builder.minimum(panel * width, self.queries - width), self._bound()
+        for query in builder.loop(0, width):
+            copy = builder.advance(self.panel, query)
+            self._copy_row(self.query, (*place, start + query), copy, width, query_bound)
+        for i in vectors(builder, self.features * width, self.target.lanes):
+            builder.store(self.mixed, i, builder.constant(0, DType.F32))
+
+        # A finite start keeps a row that begins with masked keys from subtracting infinities.
+        largest, totals = self._per_query(float(np.finfo(np.float32).min)), self._per_query(0)
+        for chunk in builder.loop(0, self.chunks):
+            guard: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+            if self.may_skip:
+                key_bound = builder.load(self.key_bounds, head * self.chunks + chunk)
+                bound = key_bound * self._largest(query_bound) * (2 * self.depth)
+                guard = builder.when(self._counts((*place, start), chunk, bound, largest))
+            with guard:
+                for first, count in pieces(builder, chunk, self.chunk, self.keys):
+                    self._multiply_keys(head * self.keys + first, count)
+                    fading = self._exponentiate((*place, start), first, count, largest, totals)
+                    self._mix_values(head * self.keys + first, count, fading)
+        self._finish((*place, start), panel * width - start, [total.get() for total in totals])
+
+    def _per_query(self, initial: float) -> list[Accumulator]:
+        number = self.builder.constant(initial, DType.F32)
+        return [self.builder.accumulator(number, column.lanes) for column in self.columns]
+
+    def _score(self, product: Register, panel: Place, column: Index, key: Index) -> Register:
+        extras = [self.body.read(x, (*panel[:-1], panel[-1] + column, key)) for x in self.extras]
+        return call_scalar(self.node["score"], product, *extras)
+
+    def _counts(
+        self, panel: Place, chunk: Index, bound: Register, largest: list[Accumulator]
+    ) -> Register:
+        """Whether any key of a chunk can get a share, given that no product exceeds `bound`.
+
+        Where a causal or padding mask says no, skipping the chunk changes no bit of the result.
+        """
+        builder, first = self.builder, chunk * self.chunk
+        counts = builder.accumulator(~(bound < math.inf))
+        for key in builder.loop(first, builder.minimum(first + self.chunk, self.keys)):
+            with builder.when(~counts.get()):
+                for column, top in zip(self.columns, largest, strict=True):
+                    low, high = (
+                        self._score(x, panel, column, key) - top.get() for x in (-bound, bound)
+                    )
+                    vanishes = (low < -_UNDERFLOW) & (high < -_UNDERFLOW)
+                    counts.set(counts.get() | maths.across_lanes("max", ~vanishes))
+        return counts.get()
 
     def _tiles(self, rows: int) -> RowTiles:
         return RowTiles.fitting(rows, len(self.columns), self.target)
 
-    def _score(self, head: Place, start: Index, keys: Pointer) -> list[Register]:
-        """Fill `scores`, and return the largest for each query."""
-        builder, width = self.builder, self.width
-        panel = self._scratch(self.depth * width)
-        for query in builder.loop(0, width):
-            for i in vectors(builder, self.depth, self.target.lanes):
-                builder.store(
-                    panel, i * width + query, self.body.read(self.query, (*head, start + query, i))
-                )
-        for _, row, height in self._tiles(self.keys).each(builder):
-            tile = Tile(builder, DType.F32, height, width, self.target.lanes)
-            rows = [builder.advance(keys, (row + i) * self.depth) for i in range(height)]
-            tile.multiply(rows, panel, self.depth)
-            tile.store(self.scores, width, row * width)
-
-        lowest = builder.constant(-math.inf, DType.F32)
-        largest = [builder.accumulator(lowest, column.lanes) for column in self.columns]
-        for key in builder.loop(0, self.keys):
-            for column, so_far in zip(self.columns, largest, strict=True):
-                extras = [self.body.read(x, (*head, start + column, key)) for x in self.extras]
-                product = builder.load(self.scores, key * width + column)
-                score = call_scalar(self.node["score"], product, *extras)
-                builder.store(self.scores, key * width + column, score)
-                # This may overlook a NaN, which then reaches the sum by itself.
-                so_far.set((score > so_far.get()).select(score, so_far.get()))
-        return [so_far.get() for so_far in largest]
-
-    def _exponentiate(self, largest: list[Register]) -> list[Register]:
-        """Turn `scores` into shares, and return the factors that normalise them."""
+    def _multiply_keys(self, first: Index, count: int) -> None:
         builder = self.builder
-        totals = [builder.accumulator(builder.constant(0, DType.F32), x.lanes) for x in largest]
-        for key in builder.loop(0, self.keys):
+        for _, row, height in self._tiles(count).each(builder):
+            tile = Tile(builder, DType.F32, height, self.width, self.target.lanes)
+            rows = [
+                builder.advance(self.all_keys, (first + row + i) * self.depth)
+                for i in range(height)
+            ]
+            tile.multiply(rows, self.panel, self.depth)
+            tile.store(self.scores, self.width, row * self.width)
+
+    def _exponentiate(
+        self,
+        panel: Place,
+        first: Index,
+        count: int,
+        largest: list[Accumulator],
+        totals: list[Accumulator],
+    ) -> list[Register]:
+        """Turn products into shares. Return the factors by which the earlier shares fade."""
+        builder, before = self.builder, [top.get() for top in largest]
+        for key in builder.loop(0, count):
+            for column, top in zip(self.columns, largest, strict=True):
+                offset = key * self.width + column
+                score = self._score(builder.load(self.scores, offset), panel, column, first + key)
+                builder.store(self.scores, offset, score)
+                # This may overlook a NaN, which then reaches the total by itself.
+                top.set((score > top.get()).select(score, top.get()))
+        fading = [
+            maths.exp_nonpositive(old - top.get()) for old, top in zip(before, largest, strict=True)
+        ]
+        for total, factor in zip(totals, fading, strict=True):
+            total.set(total.get() * factor)
+        for key in builder.loop(0, count):
             for column, top, total in zip(self.columns, largest, totals, strict=True):
                 offset = key * self.width + column
-                weight = maths.exp_nonpositive(builder.load(self.scores, offset) - top)
-                builder.store(self.scores, offset, weight)
-                total.set(total.get() + weight)
-        return [1 / total.get() for total in totals]
+                share = maths.exp_nonpositive(builder.load(self.scores, offset) - top.get())
+                builder.store(self.scores, offset, share)
+                total.set(total.get() + share)
+        return fading
 
-    def _mix(
-        self, head: Place, start: Index, panel: Index, values: Pointer, factors: list[Register]
-    ) -> None:
-        builder, width = self.builder, self.width
-        mixed = self._scratch(self.features * width)
+    def _mix_values(self, first: Index, count: int, fading: list[Register]) -> None:
+        builder = self.builder
         for _, row, height in self._tiles(self.features).each(builder):
-            tile = Tile(builder, DType.F32, height, width, self.target.lanes)
-            rows = [builder.advance(values, row + i) for i in range(height)]
-            tile.multiply(rows, self.scores, self.keys, stride=self.features)
+            tile = Tile(builder, DType.F32, height, self.width, self.target.lanes)
+            rows = [
+                builder.advance(self.all_values, first * self.features + row + i)
+                for i in range(height)
+            ]
+            tile.multiply(rows, self.scores, count, stride=self.features)
             for i, sums in enumerate(tile.results()):
-                for column, total, factor in zip(self.columns, sums, factors, strict=True):
-                    result = total * factor
-                    if self.node["zero_nan"]:
-                        result = factor.eq(factor).select(result, 0)
-                    builder.store(mixed, (row + i) * width + column, result)
-        for query in builder.loop(panel * width - start, width):
+                for column, total, factor in zip(self.columns, sums, fading, strict=True):
+                    offset = (row + i) * self.width + column
+                    builder.store(
+                        self.mixed, offset, builder.load(self.mixed, offset).fma(factor, total)
+                    )
+
+    def _finish(self, panel: Place, overlap: Index, totals: list[Register]) -> None:
+        builder, factors = self.builder, [1 / total for total in totals]
+        for feature in builder.loop(0, self.features):
+            for column, total, factor in zip(self.columns, totals, factors, strict=True):
+                offset = feature * self.width + column
+                result = builder.load(self.mixed, offset) * factor
+                builder.store(
+                    self.mixed,
+                    offset,
+                    (total > 0).select(result, 0) if self.node["zero_nan"] else result,
+                )
+        for query in builder.loop(overlap, self.width):
             for j in vectors(builder, self.features, self.target.lanes):
-                self.body.finish((*head, start + query, j), builder.load(mixed, j * width + query))
+                elements = builder.load(self.mixed, j * self.width + query)
+                self.body.finish((*panel[:-1], panel[-1] + query, j), elements)

@@ -7,12 +7,13 @@ case that needs its own code, such as the full vectors of an axis and then its t
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from ngbuild.emit.body import Body
 from ngbuild.emit.cpu.target import CpuTarget
 from ngbuild.emit.loop import Builder, Index, IndexLike
 from ngbuild.emit.loop.index import Place, unflatten
+from ngbuild.emit.schedules.loops import ceil_div
 from ngbuild.ir import DType, TensorType
 
 # In instructions. A task must outweigh the cost of handing it out, and a phase that of a barrier.
@@ -20,10 +21,6 @@ _SMALLEST_TASK = 4_000
 _SMALLEST_PARALLEL_PHASE = 16_000
 _MOST_TASKS = 512  # enough to balance 64 cores
 _LONGEST_RUN = 4096  # elements of one row in one unit of work
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def lanes_of(dtype: DType, target: CpuTarget) -> int:
@@ -37,22 +34,7 @@ def in_parallel(builder: Builder, units: int, cost: int) -> Iterator[Index]:
     tasks = min(units, total // _SMALLEST_TASK, _MOST_TASKS)
     tasks = tasks if total >= _SMALLEST_PARALLEL_PHASE else 1
     with builder.phase(tasks) as task:
-        yield from share(builder, task, tasks, units)
-
-
-def share(builder: Builder, part: Index, parts: int, units: int) -> Iterator[Index]:
-    """Loop over one of `parts` nearly equal runs of `units`."""
-    yield from builder.loop(part * units // parts, (part + 1) * units // parts)
-
-
-def nest(builder: Builder, shape: Sequence[int]) -> Iterator[Place]:
-    """Loop over the places of a shape, in row-major order."""
-    if not shape:
-        yield ()
-        return
-    for first in builder.loop(0, shape[0]):
-        for rest in nest(builder, shape[1:]):
-            yield (first, *rest)
+        yield from builder.loop(task * units // tasks, (task + 1) * units // tasks)
 
 
 def vectors(builder: Builder, length: int, lanes: int, start: IndexLike = 0) -> Iterator[Index]:

@@ -5,121 +5,174 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from ngbuild.emit.body import Body
-from ngbuild.emit.cpu.schedules.loops import ceil_div, in_parallel, lanes_of, nest, pieces
-from ngbuild.emit.cpu.schedules.tile import Lookahead, RowTiles, Tile, columns_of
+from ngbuild.emit.cpu.schedules.loops import in_parallel, lanes_of, pieces
+from ngbuild.emit.cpu.schedules.tile import (
+    Lookahead,
+    MultiplyAdd,
+    RowTiles,
+    Tile,
+    columns_of,
+    multiply_add,
+)
 from ngbuild.emit.cpu.schedules.window import inside
 from ngbuild.emit.cpu.target import CpuTarget
 from ngbuild.emit.loop import Index, IndexLike, Pointer, Register
-from ngbuild.emit.loop.index import Place, flatten, unflatten
+from ngbuild.emit.loop.index import flatten, unflatten
+from ngbuild.emit.schedules.loops import ceil_div
 from ngbuild.ir import Node
 
 _CHEAP_EPILOGUE = 32  # statements; a longer one is written once, in a loop, and not per register
+_MOST_STAGES = 8  # each has its own code
 
 
 @dataclass(frozen=True)
-class _Problem:
+class Problem:
     """For each matrix of panels, `rows` rows that consist of `taps` runs of `run` elements."""
 
     rows: int
-    taps: Sequence[int]
     run: int
-    find_run: Callable[[Index, Index, Place], Pointer]  # by matrix, row and tap
-    place: Callable[[Index, Index, Index], Place]  # in the result, by matrix, row and column
-    row_bytes: int  # what one more row adds to the working set
+    find_run: Callable[[Index, Index, Index], Pointer]  # by matrix, row and tap
+    finish: Callable[[Index, Index, Index, Register], None]  # by matrix, row and column
+    taps: int = 1
+    overlap: float = 1  # how many rows read each element
+    step: MultiplyAdd = multiply_add
 
 
 def matmul(body: Body, node: Node, target: CpuTarget) -> None:
     (a, panels), (pointer, _), shape = node.operands, body.pointers(node), node.result.shape
     rows, depth = math.prod(a.shape[:-1]) // math.prod(panels.shape[:-3]), a.shape[-1]
 
-    def find_run(matrix: Index, row: Index, _: Place) -> Pointer:
+    def find_run(matrix: Index, row: Index, _: Index) -> Pointer:
         return body.builder.advance(pointer, (matrix * rows + row) * depth)
 
-    def place(matrix: Index, row: Index, column: Index) -> Place:
-        return (*unflatten(matrix * rows + row, shape[:-1]), column)
+    def finish(matrix: Index, row: Index, column: Index, sums: Register) -> None:
+        body.finish((*unflatten(matrix * rows + row, shape[:-1]), column), sums)
 
-    problem = _Problem(rows, (), depth, find_run, place, depth * a.dtype.itemsize)
-    _Product(body, node, target, problem).write()
+    Product(body, node, target, Problem(rows, depth, find_run, finish)).write()
 
 
 def conv(body: Body, node: Node, target: CpuTarget) -> None:
     builder, (x, panels), (pointer, _) = body.builder, node.operands, body.pointers(node)
     groups, pixels = panels.shape[0], node.result.shape[:-1]
-    taps, depth = list(node["window"]), x.shape[-1] // groups
-    run = depth
-    if groups == 1 and node["padding"][-1] == (0, 0) and node["dilations"][-1] == 1:
-        run, taps[-1] = depth * taps[-1], 1  # the taps along the last axis lie side by side
-    zeros = builder.zeros(x.dtype, run) if any(map(any, node["padding"])) else pointer
+    window, depth = list(node["window"]), x.shape[-1] // groups
+    run, padded = depth, list(map(any, node["padding"]))
+    if groups == 1 and not padded[-1] and node["dilations"][-1] == 1:
+        run, window[-1] = depth * window[-1], 1  # the taps along the last axis lie side by side
+    zeros = builder.zeros(x.dtype, run) if any(padded) else pointer
 
-    def find_run(group: Index, row: Index, tap: Place) -> Pointer:
+    def find_run(group: Index, row: Index, tap: Index) -> Pointer:
         image, *pixel = unflatten(row, pixels)
-        axes = zip(pixel, tap, node["strides"], node["dilations"], node["padding"], strict=True)
+        geometry = node["strides"], node["dilations"], node["padding"]
+        axes = zip(pixel, unflatten(tap, window), *geometry, strict=True)
         seen = [i * stride + t * dilation - low for i, t, stride, dilation, (low, _) in axes]
         found = builder.advance(pointer, flatten([image, *seen, group * depth], x.shape))
-        is_real = inside(builder, seen, x.shape[1:-1], list(map(any, node["padding"])))
+        is_real = inside(builder, seen, x.shape[1:-1], padded)
         return builder.choose(is_real, found, zeros) if is_real else found
 
-    def place(group: Index, row: Index, column: Index) -> Place:
-        return (*unflatten(row, pixels), group * node["columns"] + column)
+    def finish(group: Index, row: Index, column: Index, sums: Register) -> None:
+        body.finish((*unflatten(row, pixels), group * node["columns"] + column), sums)
 
-    fresh = min(math.prod(node["window"]), 2 * math.prod(node["strides"]))  # windows overlap
-    problem = _Problem(
-        math.prod(pixels), taps, run, find_run, place, fresh * depth * x.dtype.itemsize
-    )
-    _Product(body, node, target, problem).write()
+    overlap = max(1, node["window"][-1] / node["strides"][-1])
+    problem = Problem(math.prod(pixels), run, find_run, finish, math.prod(window), overlap)
+    Product(body, node, target, problem).write()
 
 
-class _Product:
-    """A unit of work is a block of rows, which stays in the cache, times one panel."""
+class Product:
+    """A unit of work is a block of rows, which stays in the cache, times one panel.
 
-    def __init__(self, body: Body, node: Node, target: CpuTarget, problem: _Problem) -> None:
-        self.body, self.builder, self.problem, self.target = body, body.builder, problem, target
-        self.weights, self.panels = body.pointers(node)[1], node.operands[1].type
-        self.dtype, self.columns = self.panels.dtype, node["columns"]
-        self.depth, self.width = self.panels.shape[-2:]
+    A deep product goes in stages, each over a part of the depth, so that more rows fit a block.
+    """
+
+    def __init__(self, body: Body, node: Node, target: CpuTarget, problem: Problem) -> None:
+        self.builder, self.problem, self.target = body.builder, problem, target
+        self.weights, self.columns = body.pointers(node)[1], node["columns"]
+        *batch, self.panels, self.depth, self.width = node.operands[1].shape
+        self.matrices, self.dtype = math.prod(batch), self.weights.dtype
         self.lanes = lanes_of(self.dtype, target)
         self.tiles = RowTiles.fitting(problem.rows, ceil_div(self.width, self.lanes), target)
         self.spill = self.builder.scratch(self.dtype, self.tiles.height * self.width)
 
     def write(self) -> None:
-        builder, tiles, target = self.builder, self.tiles, self.target
-        matrices, panels = math.prod(self.panels.shape[:-3]), self.panels.shape[-3]
-        tile_bytes = tiles.height * self.problem.row_bytes
-        weights_stay = self.panels.nbytes // matrices <= target.l2 // 2
-        if weights_stay:  # then it is cheap to go over them again, for few enough rows to fit L1
-            tile_bytes += tiles.height * self.columns * self.dtype.itemsize
-        room = target.l1 // 2 if weights_stay else target.l2 // 2
-        blocks = ceil_div(tiles.count, max(2, room // tile_bytes))
-        cost = (self.depth + 8) * self.problem.rows * self.width // self.lanes // blocks
-
-        for unit in in_parallel(builder, matrices * blocks * panels, cost):
-            matrix, block, panel = unflatten(unit, (matrices, blocks, panels))
-            first, last = block * tiles.count // blocks, (block + 1) * tiles.count // blocks
-            weights = builder.advance(
-                self.weights, (matrix * panels + panel) * self.depth * self.width
-            )
-            for number, row, height in tiles.each(builder, first, last):
-                tile = Tile(builder, self.dtype, height, self.width, self.lanes)
-                for tap in nest(builder, self.problem.taps):
-                    runs = [self.problem.find_run(matrix, row + i, tap) for i in range(height)]
-                    done = flatten(tap, self.problem.taps) * self.problem.run * self.width
-                    following = builder.advance(weights, done + self.depth * self.width)
-                    ahead = Lookahead(following, number - first, tiles.count // blocks)
-                    tile.multiply(
-                        runs, builder.advance(weights, done), self.problem.run, ahead=ahead
+        builder, tiles, stages = self.builder, self.tiles, self._stages()
+        sums = self.matrices * self.panels * tiles.rows * self.width
+        partial = builder.scratch(self.dtype, sums if len(stages) > 1 else 0, shared=True)
+        for stage, (taps, run) in enumerate(stages):
+            depth = len(taps) * len(run)
+            blocks = self._blocks(depth)
+            cost = (depth + 8) * tiles.rows * self.width // self.lanes // blocks
+            for unit in in_parallel(builder, self.matrices * blocks * self.panels, cost):
+                matrix, block, panel = unflatten(unit, (self.matrices, blocks, self.panels))
+                first, last = block * tiles.count // blocks, (block + 1) * tiles.count // blocks
+                which = matrix * self.panels + panel
+                for number, row, height in tiles.each(builder, first, last):
+                    tile = Tile(
+                        builder, self.dtype, height, self.width, self.lanes, self.problem.step
                     )
-                self._finish(tile, matrix, row, panel)
+                    for tap in builder.loop(taps.start, taps.stop):
+                        rows = [self.problem.find_run(matrix, row + i, tap) for i in range(height)]
+                        reader = number - first, tiles.count // blocks
+                        self._multiply(
+                            tile, rows, which * self.depth + tap * self.problem.run, run, reader
+                        )
+                    kept = builder.advance(partial, (which * tiles.rows + row) * self.width)
+                    if stage > 0:
+                        tile.add(kept)
+                    if stage < len(stages) - 1:
+                        tile.store(kept, self.width)
+                    else:
+                        self._finish(tile, matrix, row, panel)
+
+    def _stages(self) -> list[tuple[range, range]]:
+        """The taps of each stage, and its part of their runs."""
+        problem, size = self.problem, self.dtype.itemsize
+        row_bytes, panel_bytes = self.depth * size, self.depth * self.width * size
+        # Stages cost a pass over the sums each, which pays only where the cache would overflow.
+        fits = (
+            min(problem.rows, 96) * row_bytes / problem.overlap + 2 * panel_bytes <= self.target.l2
+        )
+        count = 1 if fits or self.tiles.count == 1 else ceil_div(panel_bytes, self.target.l1)
+        length = problem.taps if problem.taps > 1 else problem.run
+        count = min(count, length, _MOST_STAGES)
+        parts = [range(*ends) for ends in pairwise(length * i // count for i in range(count + 1))]
+        return [
+            (part, range(problem.run)) if problem.taps > 1 else (range(1), part) for part in parts
+        ]
+
+    def _blocks(self, depth: int) -> int:
+        size, target = self.dtype.itemsize, self.target
+        row_bytes, room = depth * size / self.problem.overlap, target.l2 // 2
+        if depth * self.columns * size <= room:
+            # The weights stay in L2, so going over them again is cheap: rows may as well fit L1.
+            row_bytes, room = row_bytes + self.columns * size, target.l1 // 2
+        return ceil_div(self.tiles.count, max(2, int(room / row_bytes) // self.tiles.height))
+
+    def _multiply(
+        self,
+        tile: Tile,
+        rows: Sequence[Pointer],
+        start: Index,
+        run: range,
+        reader: tuple[Index, int],
+    ) -> None:
+        advance = self.builder.advance
+        weights = advance(self.weights, (start + run.start) * self.width)
+        ahead = Lookahead(advance(weights, self.depth * self.width), *reader)  # the next panel
+        tile.multiply([advance(row, run.start) for row in rows], weights, len(run), ahead=ahead)
 
     def _finish(self, tile: Tile, matrix: Index, row: Index, panel: Index) -> None:
         builder, sums = self.builder, tile.results()
 
-        def finish(i: IndexLike, column: Index, total: Register) -> None:
-            self.body.finish(self.problem.place(matrix, row + i, column), total)
+        def finish(line: IndexLike, column: Index, total: Register) -> None:
+            self.problem.finish(matrix, row + line, column, total)
 
         column = panel * self.width + tile.columns[0]
-        is_cheap = builder.cost(lambda: finish(0, column, sums[0][0])) <= _CHEAP_EPILOGUE
+        is_cheap = (
+            self.columns >= self.width
+            and builder.cost(lambda: finish(0, column, sums[0][0])) <= _CHEAP_EPILOGUE
+        )
         for start, count in pieces(builder, panel, self.width, self.columns):
             if is_cheap and count == self.width:
                 for i, totals in enumerate(sums):

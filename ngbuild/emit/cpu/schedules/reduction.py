@@ -2,43 +2,19 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
 
 from ngbuild.emit import maths
-from ngbuild.emit.body import Body, call_scalar
-from ngbuild.emit.cpu.schedules.loops import in_parallel, lanes_of, nest, sweep
+from ngbuild.emit.body import Body
+from ngbuild.emit.cpu.schedules.loops import in_parallel, lanes_of, sweep
 from ngbuild.emit.cpu.target import CpuTarget
 from ngbuild.emit.loop import Builder, Index, Register
 from ngbuild.emit.loop.index import Place, unflatten
+from ngbuild.emit.schedules.folds import Element, fold, merged
+from ngbuild.emit.schedules.loops import lanes_at
 from ngbuild.ir import DType, Node
 from ngbuild.ir.ops.reductions import identity
 
 _CHAINS = 4  # independent accumulators, to hide the latency of each addition
-_LONGEST_CHAIN = 512  # longer sums go by blocks, which keeps their rounding error small
-
-Element = Callable[[Index], Register]
-
-
-def _lanes(place: Place) -> int:
-    return max((index.lanes for index in place), default=1)
-
-
-def _fold(builder: Builder, combine: str, neutral: Register, count: int, at: Element) -> Register:
-    """Combine `at(i)` for each i below `count`."""
-    total = builder.accumulator(neutral)
-
-    def add(term: Register) -> None:
-        total.set(maths.elementwise(combine, total.get(), term))
-
-    def block(start: Index) -> Register:
-        return _fold(builder, combine, neutral, _LONGEST_CHAIN, lambda i: at(start + i))
-
-    blocks = count // _LONGEST_CHAIN if count > _LONGEST_CHAIN else 0
-    if blocks:
-        add(_fold(builder, combine, neutral, blocks, lambda i: block(i * _LONGEST_CHAIN)))
-    for i in builder.loop(blocks * _LONGEST_CHAIN, count):
-        add(at(i))
-    return total.get()
 
 
 def reduce_row(
@@ -50,15 +26,10 @@ def reduce_row(
         if width and (count := (length - done) // width):
             first = Index.lane(width) + done
             neutral = builder.constant(identity(combine, dtype), dtype, width)
-            total = _fold(builder, combine, neutral, count, lambda i: at(first + i * width))  # noqa: B023
+            total = fold(builder, combine, neutral, count, lambda i: at(first + i * width))  # noqa: B023
             totals.append(maths.across_lanes(combine, total))
             done += count * width
     return functools.reduce(functools.partial(maths.elementwise, combine), totals)
-
-
-def _merged(kept: Place, reduced: Place, axes: Sequence[int]) -> Place:
-    outer, inner = iter(kept), iter(reduced)
-    return tuple(next(inner if axis in axes else outer) for axis in range(len(kept) + len(axes)))
 
 
 def reduce(body: Body, node: Node, target: CpuTarget) -> None:
@@ -68,13 +39,13 @@ def reduce(body: Body, node: Node, target: CpuTarget) -> None:
     count = math.prod(lengths)
 
     def element(place: Place, position: Index) -> Register:
-        return body.read(x, _merged(place, unflatten(position, lengths), axes))
+        return body.read(x, merged(place, unflatten(position, lengths), axes))
 
     def neutral(lanes: int) -> Register:
         return builder.constant(identity(combine, x.dtype), x.dtype, lanes)
 
     def down_columns(place: Place) -> None:
-        total = _fold(builder, combine, neutral(_lanes(place)), count, lambda i: element(place, i))
+        total = fold(builder, combine, neutral(lanes_at(place)), count, lambda i: element(place, i))
         body.finish(place, total)
 
     # The run of reduced elements that lie side by side.
@@ -91,7 +62,7 @@ def reduce(body: Body, node: Node, target: CpuTarget) -> None:
                 builder, combine, x.dtype, run, lanes, lambda j: element(place, i * run + j)
             )
 
-        body.finish(place, _fold(builder, combine, neutral(1), count // run, row))
+        body.finish(place, fold(builder, combine, neutral(1), count // run, row))
 
     for unit in in_parallel(builder, result.type.size, 20 + 3 * count // lanes):
         along_rows(unflatten(unit, result.shape))
@@ -101,10 +72,10 @@ def argreduce(body: Body, node: Node, target: CpuTarget) -> None:
     builder, (x,), axis = body.builder, node.operands, node["axis"]
 
     def visit(place: Place) -> None:
-        best = builder.accumulator(body.read(x, _merged(place, (Index(),), [axis])), _lanes(place))
-        where = builder.accumulator(builder.constant(0, DType.I64), _lanes(place))
+        best = builder.accumulator(body.read(x, merged(place, (Index(),), [axis])), lanes_at(place))
+        where = builder.accumulator(builder.constant(0, DType.I64), lanes_at(place))
         for i in builder.loop(1, x.shape[axis]):
-            old, new = best.get(), body.read(x, _merged(place, (i,), [axis]))
+            old, new = best.get(), body.read(x, merged(place, (i,), [axis]))
             no_better = (new, old) if node["combine"] == "max" else (old, new)
             # Written so that a NaN wins, and then stays.
             wins = ~maths.elementwise("le", *no_better) & maths.elementwise("eq", old, old)
@@ -113,31 +84,3 @@ def argreduce(body: Body, node: Node, target: CpuTarget) -> None:
         body.finish(place, where.get())
 
     sweep(body, node.result.type, target, visit, repeats=x.shape[axis])
-
-
-def cumulate(body: Body, node: Node, target: CpuTarget) -> None:
-    builder, (x,), axis, combine = body.builder, node.operands, node["axis"], node["combine"]
-    wide = DType.F64 if x.dtype.is_float else x.dtype  # a running sum cannot go by blocks
-
-    def visit(place: Place) -> None:
-        total = builder.accumulator(builder.constant(identity(combine, wide), wide), _lanes(place))
-        for i in builder.loop(0, x.shape[axis]):
-            here = _merged(place, (i,), [axis])
-            total.set(maths.elementwise(combine, total.get(), body.read(x, here).convert(wide)))
-            body.finish(here, total.get().convert(x.dtype))
-
-    others = x.type.with_shape(x.shape[:axis] + x.shape[axis + 1 :])
-    sweep(body, others, target, visit, repeats=x.shape[axis])
-
-
-def fold_window(body: Body, node: Node, target: CpuTarget) -> None:
-    builder, (x, initial) = body.builder, node.operands
-
-    def visit(place: Place) -> None:
-        total = builder.accumulator(body.read(initial, ()), _lanes(place))
-        for tap in nest(builder, node["window"]):
-            here = [i * s + t for i, s, t in zip(place, node["strides"], tap, strict=True)]
-            total.set(call_scalar(node["fold"], total.get(), body.read(x, here)))
-        body.finish(place, total.get())
-
-    sweep(body, node.result.type, target, visit, repeats=max(1, math.prod(node["window"])))

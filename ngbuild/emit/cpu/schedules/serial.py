@@ -5,18 +5,21 @@ from collections.abc import Callable
 
 from ngbuild.emit import maths
 from ngbuild.emit.body import Body, call_scalar
-from ngbuild.emit.cpu.schedules.loops import in_parallel, lanes_of, nest, vectors
-from ngbuild.emit.cpu.schedules.movement import copy_box
+from ngbuild.emit.cpu.schedules.loops import in_parallel, lanes_of, vectors
+from ngbuild.emit.cpu.schedules.portable import sweeper
 from ngbuild.emit.cpu.target import CpuTarget
 from ngbuild.emit.loop import Builder, Index, Pointer, Register
-from ngbuild.emit.loop.index import flatten, unflatten
+from ngbuild.emit.loop.index import unflatten
+from ngbuild.emit.schedules.folds import precedes, selected
+from ngbuild.emit.schedules.loops import nest
+from ngbuild.emit.schedules.movement import copy_box
 from ngbuild.ir import DType, Node
 
 
 def scatter(body: Body, node: Node, target: CpuTarget) -> None:
     builder, (x, indices, updates), axis = body.builder, node.operands, node["axis"]
     before, after = x.shape[:axis], x.shape[axis + 1 :]
-    copy_box(body, target, x)
+    copy_box(body, sweeper(body, target), x)
     for unit in in_parallel(builder, math.prod(before), updates.type.size // math.prod(before)):
         outer = unflatten(unit, before)
         for which in nest(builder, indices.shape):
@@ -31,24 +34,15 @@ def scatter(body: Body, node: Node, target: CpuTarget) -> None:
 
 def select_and_scatter(body: Body, node: Node, target: CpuTarget) -> None:
     builder, (x, source, initial) = body.builder, node.operands
-    window, strides = node["window"], node["strides"]
-    copy_box(body, target, initial, shape=x.shape)
+    window = node["window"]
+    copy_box(body, sweeper(body, target), initial, shape=x.shape)
     # Windows overlap only along the axes that they span, so the other axes can be shared out.
     apart = [n if taps == 1 else 1 for n, taps in zip(source.shape, window, strict=True)]
     spanned = [n // count for n, count in zip(source.shape, apart, strict=True)]
     for unit in in_parallel(builder, math.prod(apart), 5 * math.prod(spanned) * math.prod(window)):
         for rest in nest(builder, spanned):
             which = [a + b for a, b in zip(unflatten(unit, apart), rest, strict=True)]
-            corner = [i * stride for i, stride in zip(which, strides, strict=True)]
-            choice = builder.accumulator(body.read(x, corner))
-            chosen = builder.accumulator(builder.value(flatten(corner, x.shape)))
-            for tap in builder.loop(1, math.prod(window)):
-                here = [a + b for a, b in zip(corner, unflatten(tap, window), strict=True)]
-                later = body.read(x, here)
-                takes_over = call_scalar(node["select"], later, choice.get())
-                choice.set(takes_over.select(later, choice.get()))
-                chosen.set(takes_over.select(builder.value(flatten(here, x.shape)), chosen.get()))
-            place = unflatten(Index.variable(chosen.get(), 0, x.type.size - 1), x.shape)
+            place = unflatten(selected(body, node, which), x.shape)
             body.store(
                 place, call_scalar(node["scatter"], body.load(place), body.read(source, which))
             )
@@ -61,10 +55,9 @@ def argsort(body: Body, node: Node, target: CpuTarget) -> None:
     rounds = (length - 1).bit_length()
     keys, order = builder.scratch(x.dtype, length), builder.scratch(DType.I64, 2 * length)
 
-    def precedes(a: Register, b: Register) -> Register:
-        low, high = (builder.load(keys, Index.variable(i, 0, length - 1)) for i in (a, b))
-        low, high = (high, low) if node["descending"] else (low, high)
-        return ~maths.elementwise("le", high, low) & maths.elementwise("eq", low, low)
+    def by_key(*positions: Register) -> Register:
+        a, b = (builder.load(keys, Index.variable(i, 0, length - 1)) for i in positions)
+        return precedes(node, a, b)
 
     for unit in in_parallel(builder, x.type.size // length, 20 * length * (rounds + 1)):
         row = unflatten(unit, x.shape[:-1])
@@ -74,7 +67,7 @@ def argsort(body: Body, node: Node, target: CpuTarget) -> None:
         for turn in builder.loop(0, rounds):
             source, merged = (builder.advance(order, (turn + half) % 2 * length) for half in (0, 1))
             run = builder.constant(1, DType.I64) << builder.value(turn)
-            _merge_runs(builder, source, merged, length, run, precedes)
+            _merge_runs(builder, source, merged, length, run, by_key)
         for i in builder.loop(0, length):
             body.store((*row, i), builder.load(order, i + rounds % 2 * length))
 

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ngbuild.emit.cpu.schedules.loops import ceil_div
 from ngbuild.emit.cpu.target import CpuTarget
 from ngbuild.emit.loop import Builder, Index, IndexLike, Pointer, Register
+from ngbuild.emit.schedules.loops import ceil_div
 from ngbuild.ir import DType
 
 _UNROLL = 4
 _CHAINS = 8  # two FMA pipes, each four cycles deep, need this many independent sums
 _TALLEST = 8  # more rows would run out of registers for their addresses
 _LINE = 64
+
+MultiplyAdd = Callable[[Register, Register, Register], Register]
+
+
+def multiply_add(a: Register, b: Register, total: Register) -> Register:
+    return a.fma(b, total) if a.dtype.is_float else a * b + total
 
 
 @dataclass(frozen=True)
@@ -68,10 +74,21 @@ def columns_of(width: int, lanes: int) -> list[Index]:
 
 
 class Tile:
-    def __init__(self, builder: Builder, dtype: DType, height: int, width: int, lanes: int) -> None:
+    def __init__(
+        self,
+        builder: Builder,
+        dtype: DType,
+        height: int,
+        width: int,
+        lanes: int,
+        step: MultiplyAdd = multiply_add,
+    ) -> None:
+        self._multiply_add = step
         self.builder, self.width, self.columns = builder, width, columns_of(width, lanes)
+        # LLVM would reassociate unrolled integer sums, until they no longer fit the registers.
+        self._unroll = _UNROLL if dtype.is_float else 1
         # A low tile keeps several sets of sums, and the steps of the product take turns on them.
-        sets = min(_UNROLL, max(1, _CHAINS // (height * len(self.columns))))
+        sets = min(self._unroll, max(1, _CHAINS // (height * len(self.columns))))
         zeros = [builder.constant(0, dtype, column.lanes) for column in self.columns]
         self._sets = [
             [[builder.accumulator(zero) for zero in zeros] for _ in range(height)]
@@ -89,17 +106,17 @@ class Tile:
     ) -> None:
         """Add rows, whose elements lie `stride` apart, times a [depth, width] panel."""
         builder = self.builder
-        turns = depth // _UNROLL if depth >= 2 * _UNROLL else 0
+        turns = depth // self._unroll if depth >= 2 * self._unroll else 0
         for turn in builder.loop(0, turns):
             if ahead:
                 self._prefetch(ahead, turn, turns)
-            for step in range(_UNROLL):
-                self._step(rows, panel, turn * _UNROLL + step, stride, step)
-        for k in range(turns * _UNROLL, depth):
+            for step in range(self._unroll):
+                self._step(rows, panel, turn * self._unroll + step, stride, step)
+        for k in range(turns * self._unroll, depth):
             self._step(rows, panel, Index(k), stride, k)
 
     def _prefetch(self, ahead: Lookahead, turn: Index, turns: int) -> None:
-        per_turn = ceil_div(_UNROLL * self.width, ahead.readers)
+        per_turn = ceil_div(self._unroll * self.width, ahead.readers)
         for offset in range(0, per_turn, _LINE // ahead.start.dtype.itemsize):
             self.builder.prefetch(ahead.start, (ahead.reader * turns + turn) * per_turn + offset)
 
@@ -111,7 +128,7 @@ class Tile:
         for row, sums in zip(rows, self._sets[turn % len(self._sets)], strict=True):
             element = load(row, k * stride)
             for factor, total in zip(factors, sums, strict=True):
-                total.set(multiply_add(element, factor, total.get()))
+                total.set(self._multiply_add(element, factor, total.get()))
 
     def results(self) -> list[list[Register]]:
         """The sums, by row and then by vector."""
@@ -123,12 +140,14 @@ class Tile:
             for row in zip(*self._sets, strict=True)
         ]
 
+    def add(self, buffer: Pointer) -> None:
+        """Add sums that were stored with no gap between rows."""
+        for row, sums in enumerate(self._sets[0]):
+            for column, total in zip(self.columns, sums, strict=True):
+                total.set(total.get() + self.builder.load(buffer, column + row * self.width))
+
     def store(self, buffer: Pointer, stride: int, start: IndexLike = 0) -> None:
         """Write the sums to memory, with `stride` elements from each row to the next."""
         for row, sums in enumerate(self.results()):
             for column, total in zip(self.columns, sums, strict=True):
                 self.builder.store(buffer, column + row * stride + start, total)
-
-
-def multiply_add(a: Register, b: Register, total: Register) -> Register:
-    return a.fma(b, total) if a.dtype.is_float else a * b + total

@@ -16,11 +16,12 @@ from itertools import compress, groupby
 
 from ngbuild.emit import maths
 from ngbuild.emit.body import Body
-from ngbuild.emit.cpu.schedules.loops import ceil_div, in_parallel, lanes_of, nest, pieces, vectors
+from ngbuild.emit.cpu.schedules.loops import in_parallel, lanes_of, pieces, vectors
 from ngbuild.emit.cpu.schedules.tile import multiply_add
 from ngbuild.emit.cpu.target import CpuTarget
 from ngbuild.emit.loop import Builder, Index, Register
 from ngbuild.emit.loop.index import Place, flatten, unflatten
+from ngbuild.emit.schedules.loops import ceil_div, nest
 from ngbuild.ir import DType, Node
 from ngbuild.ir.ops.reductions import identity
 

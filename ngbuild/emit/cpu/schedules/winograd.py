@@ -10,12 +10,13 @@ import math
 from collections.abc import Sequence
 
 from ngbuild.emit.body import Body
-from ngbuild.emit.cpu.schedules.loops import ceil_div, in_parallel, pieces, vectors
+from ngbuild.emit.cpu.schedules.loops import in_parallel, pieces, vectors
 from ngbuild.emit.cpu.schedules.tile import Lookahead, RowTiles, Tile
 from ngbuild.emit.cpu.schedules.window import inside
 from ngbuild.emit.cpu.target import CpuTarget
 from ngbuild.emit.loop import Index, IndexLike, Pointer, Register
 from ngbuild.emit.loop.index import flatten, unflatten
+from ngbuild.emit.schedules.loops import ceil_div
 from ngbuild.ir import Array, DType, Node
 from ngbuild.ir.ops.winograd import TRANSFORMS
 

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 
 from ngbuild.emit.body import Body
-from ngbuild.emit.cpu.schedules.loops import sweep
-from ngbuild.emit.cpu.target import CpuTarget
 from ngbuild.emit.loop.index import Place
+from ngbuild.emit.schedules.loops import Sweep
 from ngbuild.ir import Node, Value
 from ngbuild.ir.ops.movement import surviving
 
 
 def copy_box(
     body: Body,
-    target: CpuTarget,
+    sweep: Sweep,
     source: Value,
     starts: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
@@ -33,33 +32,33 @@ def copy_box(
         elements = body.read(source, [i + skip for i, (_, _, skip) in axes][: source.rank])
         body.finish([i * stride + start for i, (start, stride, _) in axes], elements)
 
-    sweep(body, source.type.with_shape(list(shape)), target, visit)
+    sweep(source.type.with_shape(list(shape)), visit)
 
 
-def concat(body: Body, node: Node, target: CpuTarget) -> None:
+def concat(body: Body, node: Node, sweep: Sweep) -> None:
     starts = [0] * node.result.rank
     for part in node.operands:
-        copy_box(body, target, part, starts)
+        copy_box(body, sweep, part, starts)
         starts[node["axis"]] += part.shape[node["axis"]]
 
 
-def update_slice(body: Body, node: Node, target: CpuTarget) -> None:
+def update_slice(body: Body, node: Node, sweep: Sweep) -> None:
     x, patch = node.operands
-    copy_box(body, target, x)
-    copy_box(body, target, patch, node["starts"], node["strides"])
+    copy_box(body, sweep, x)
+    copy_box(body, sweep, patch, node["starts"], node["strides"])
 
 
-def pad(body: Body, node: Node, target: CpuTarget) -> None:
+def pad(body: Body, node: Node, sweep: Sweep) -> None:
     (x, fill), shape = node.operands, node.result.shape
     kept, starts = surviving(x.shape, shape, node["padding"], node["interior"])
     counts = [len(positions) for positions in kept]
     if any(node["interior"]) or not all(counts):
-        copy_box(body, target, fill, shape=shape)
+        copy_box(body, sweep, fill, shape=shape)
     else:
         for axis, length in enumerate(shape):
             for start, stop in ((0, starts[axis]), (starts[axis] + counts[axis], length)):
                 corner = [*starts[:axis], start] + [0] * (len(shape) - axis - 1)
                 slab = [*counts[:axis], stop - start, *shape[axis + 1 :]]
-                copy_box(body, target, fill, corner, shape=slab)
+                copy_box(body, sweep, fill, corner, shape=slab)
     strides = [gap + 1 for gap in node["interior"]]
-    copy_box(body, target, x, starts, strides, shape=counts, skip=[r.start for r in kept])
+    copy_box(body, sweep, x, starts, strides, shape=counts, skip=[r.start for r in kept])

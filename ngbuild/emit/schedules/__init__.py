@@ -1,0 +1,1 @@
+"""Schedules that suit any machine, given its way to visit the places of a tensor."""

@@ -1,0 +1,89 @@
+"""Reductions that one thread does from start to end."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from ngbuild.emit import maths
+from ngbuild.emit.body import Body, call_scalar
+from ngbuild.emit.loop import Builder, Index, Register
+from ngbuild.emit.loop.index import Place, flatten, unflatten
+from ngbuild.emit.schedules.loops import Sweep, lanes_at, nest
+from ngbuild.ir import DType, Node
+from ngbuild.ir.ops.reductions import identity
+
+_LONGEST_CHAIN = 512  # longer sums go by blocks, which keeps their rounding error small
+
+Element = Callable[[Index], Register]
+
+
+def fold(builder: Builder, combine: str, neutral: Register, count: int, at: Element) -> Register:
+    """Combine `at(i)` for each i below `count`."""
+    total = builder.accumulator(neutral)
+
+    def add(term: Register) -> None:
+        total.set(maths.elementwise(combine, total.get(), term))
+
+    def block(start: Index) -> Register:
+        return fold(builder, combine, neutral, _LONGEST_CHAIN, lambda i: at(start + i))
+
+    blocks = count // _LONGEST_CHAIN if count > _LONGEST_CHAIN else 0
+    if blocks:
+        add(fold(builder, combine, neutral, blocks, lambda i: block(i * _LONGEST_CHAIN)))
+    for i in builder.loop(blocks * _LONGEST_CHAIN, count):
+        add(at(i))
+    return total.get()
+
+
+def merged(kept: Place, reduced: Place, axes: Sequence[int]) -> Place:
+    outer, inner = iter(kept), iter(reduced)
+    return tuple(next(inner if axis in axes else outer) for axis in range(len(kept) + len(axes)))
+
+
+def cumulate(body: Body, node: Node, sweep: Sweep) -> None:
+    builder, (x,), axis, combine = body.builder, node.operands, node["axis"], node["combine"]
+    wide = DType.F64 if x.dtype.is_float else x.dtype  # a running sum cannot go by blocks
+
+    def visit(place: Place) -> None:
+        neutral = builder.constant(identity(combine, wide), wide)
+        total = builder.accumulator(neutral, lanes_at(place))
+        for i in builder.loop(0, x.shape[axis]):
+            here = merged(place, (i,), [axis])
+            total.set(maths.elementwise(combine, total.get(), body.read(x, here).convert(wide)))
+            body.finish(here, total.get().convert(x.dtype))
+
+    others = x.type.with_shape(x.shape[:axis] + x.shape[axis + 1 :])
+    sweep(others, visit, repeats=x.shape[axis])
+
+
+def fold_window(body: Body, node: Node, sweep: Sweep) -> None:
+    builder, (x, initial) = body.builder, node.operands
+
+    def visit(place: Place) -> None:
+        total = builder.accumulator(body.read(initial, ()), lanes_at(place))
+        for tap in nest(builder, node["window"]):
+            here = [i * s + t for i, s, t in zip(place, node["strides"], tap, strict=True)]
+            total.set(call_scalar(node["fold"], total.get(), body.read(x, here)))
+        body.finish(place, total.get())
+
+    sweep(node.result.type, visit, repeats=max(1, math.prod(node["window"])))
+
+
+def selected(body: Body, node: Node, which: Sequence[Index]) -> Index:
+    """The position in its operand that a select_and_scatter chooses for one window."""
+    builder, x, window, strides = body.builder, node.operands[0], node["window"], node["strides"]
+    corner = [i * stride for i, stride in zip(which, strides, strict=True)]
+    choice = builder.accumulator(body.read(x, corner))
+    chosen = builder.accumulator(builder.value(flatten(corner, x.shape)))
+    for tap in builder.loop(1, math.prod(window)):
+        here = [a + b for a, b in zip(corner, unflatten(tap, window), strict=True)]
+        later = body.read(x, here)
+        takes_over = call_scalar(node["select"], later, choice.get())
+        choice.set(takes_over.select(later, choice.get()))
+        chosen.set(takes_over.select(builder.value(flatten(here, x.shape)), chosen.get()))
+    return Index.variable(chosen.get(), 0, x.type.size - 1)
+
+
+def precedes(argsort: Node, a: Register, b: Register) -> Register:
+    """Whether one key sorts strictly before another. NaN is the largest."""
+    low, high = (b, a) if argsort["descending"] else (a, b)
+    return ~maths.elementwise("le", high, low) & maths.elementwise("eq", low, low)
