@@ -84,7 +84,12 @@ def test_group_query_attention(options):
     check("GroupQueryAttention", *heads, *past, *lengths, *tables, **options)
 
 
-def test_fused_matmul():
+def test_fused_products():
+    image, filters = floats(1, 2, 5, 5), floats(3, 2, 3, 3)
+    for name, parameters in [("Clip", [0.0, 1.5]), ("HardSigmoid", [0.3, 0.4])]:
+        options = {"activation": name, "activation_params": parameters}
+        check("FusedConv", image, filters, floats(3), floats(1, 3, 3, 3), **options)
+    check("FusedGemm", X[0], X[1], transB=1, activation="LeakyRelu", activation_alpha=0.2)
     check("FusedMatMul", X, X, transB=1, alpha=0.5)
     check("FusedMatMul", floats(4, 2, 3), floats(4, 2, 5), transA=1, transBatchA=1, transBatchB=1)
 
@@ -105,4 +110,9 @@ def test_quantised_operators():
     check("QGemm", a, 0.02, zero, b, scales, [zero] * 4, bias, alpha=0.5)
     check("QLinearAdd", a, 0.021, zero, a[::-1].copy(), 0.0137, zero, 0.033, zero)
     check("QLinearMul", a, 0.021, zero, a[::-1].copy(), 0.0137, zero, 0.033, zero)
-    check("QLinearGlobalAveragePool", integers(np.uint8, 1, 3, 4, 5), 0.02, zero, 0.007, zero)
+    check("QLinearConcat", 0.03, zero, a, 0.021, zero, b.T.copy(), 0.0137, zero, axis=0)
+    unary = integers(np.uint8, 1, 3, 4, 5), 0.02, zero, 0.00713, zero
+    check("QLinearGlobalAveragePool", *unary, channels_last=1)
+    check("QLinearAveragePool", *unary, kernel_shape=[3, 3], pads=[1, 1, 1, 1])
+    check("QLinearSigmoid", *unary)
+    check("QLinearLeakyRelu", *unary, alpha=0.1)

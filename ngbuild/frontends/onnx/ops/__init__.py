@@ -12,6 +12,7 @@ from ngbuild.frontends.onnx.ops import (  # noqa: F401
     indexing,
     microsoft,
     microsoft_attention,
+    microsoft_quantised,
     norms,
     packed,
     padding,

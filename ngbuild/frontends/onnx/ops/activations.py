@@ -1,11 +1,15 @@
 """Activation functions. Each is spelt so that it neither overflows nor hides a NaN."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 from ngbuild.frontends.onnx.converter import Call, choose, converts
 from ngbuild.ir import DType, Value, build
 from ngbuild.ir.build import elementwise, select
 from ngbuild.ir.graph import apply
+
+Activation = Callable[[Value], Value]
 
 
 def clamp(x: Value, low: Value | float, high: Value | float) -> Value:
@@ -118,3 +122,35 @@ def softmax(call: Call, x: Value, *, axis: int | None = None) -> Value:
     axis = build.normal_axis(axis, x.rank)
     rows = build.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))) if flattens else x
     return build.reshape(function(rows, axis), x.shape) if x.type.size else x
+
+
+def _affine(call: Call, x: Value, alpha: float = 1.0, beta: float = 0.0) -> Value:
+    return x * alpha + beta
+
+
+def _scaled_tanh(call: Call, x: Value, alpha: float = 1.0, beta: float = 1.0) -> Value:
+    return apply("tanh", x * beta) * alpha
+
+
+# Each function, and the parameters that it takes from a node's lists.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
+    "identity": (lambda call, x: x, ()),
+    "sigmoid": (lambda call, x: apply("sigmoid", x), ()),
+    "tanh": (lambda call, x: apply("tanh", x), ()),
+    "relu": (relu, ()),
+    "softsign": (softsign, ()),
+    "softplus": (softplus, ()),
+    "leakyrelu": (leaky_relu, ("alpha",)),
+    "thresholdedrelu": (thresholded_relu, ("alpha",)),
+    "elu": (elu, ("alpha",)),
+    "hardsigmoid": (hard_sigmoid, ("alpha", "beta")),
+    "affine": (_affine, ("alpha", "beta")),
+    "scaledtanh": (_scaled_tanh, ("alpha", "beta")),
+}
+
+
+def named(call: Call, name: str, alphas: list[float], betas: list[float]) -> Activation:
+    """The activation that an attribute names. It pops its parameters from the lists."""
+    function, parameters = choose("an activation", name.lower(), _ACTIVATIONS)
+    unused = {"alpha": alphas, "beta": betas}
+    return partial(function, call, **{p: unused[p].pop(0) for p in parameters if unused[p]})

@@ -1,42 +1,16 @@
 """RNN, GRU and LSTM. The product with the inputs is taken for all steps at once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from ngbuild.frontends.onnx.converter import Call, choose, converts, require
-from ngbuild.frontends.onnx.ops import activations
+from ngbuild.frontends.onnx.ops.activations import Activation, clamp, named
 from ngbuild.frontends.onnx.ops.shapes import take
 from ngbuild.ir import DType, Value, build
-from ngbuild.ir.graph import apply, apply_multi
+from ngbuild.ir.graph import apply_multi
 
-Activation = Callable[[Value], Value]
 Step = Callable[..., list[Value]]  # (*states, one step's input product) -> the next states
-
-
-def _affine(call: Call, x: Value, alpha: float = 1.0, beta: float = 0.0) -> Value:
-    return x * alpha + beta
-
-
-def _scaled_tanh(call: Call, x: Value, alpha: float = 1.0, beta: float = 1.0) -> Value:
-    return apply("tanh", x * beta) * alpha
-
-
-# Each function, and the parameters that it takes from the node's lists.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
-    "sigmoid": (lambda call, x: apply("sigmoid", x), ()),
-    "tanh": (lambda call, x: apply("tanh", x), ()),
-    "relu": (activations.relu, ()),
-    "softsign": (activations.softsign, ()),
-    "softplus": (activations.softplus, ()),
-    "leakyrelu": (activations.leaky_relu, ("alpha",)),
-    "thresholdedrelu": (activations.thresholded_relu, ("alpha",)),
-    "elu": (activations.elu, ("alpha",)),
-    "hardsigmoid": (activations.hard_sigmoid, ("alpha", "beta")),
-    "affine": (_affine, ("alpha", "beta")),
-    "scaledtanh": (_scaled_tanh, ("alpha", "beta")),
-}
 
 
 @dataclass(frozen=True)
@@ -63,7 +37,7 @@ class _Direction:
         return self.product + (self.biases[0] + self.biases[1]) if self.biases else self.product
 
     def activate(self, which: int, x: Value) -> Value:
-        clipped = x if self.limit is None else activations.clamp(x, -self.limit, self.limit)
+        clipped = x if self.limit is None else clamp(x, -self.limit, self.limit)
         return self.functions[which](clipped)
 
     def scan(self, step: Step, inputs: Value) -> Sequence[Value]:
@@ -86,15 +60,6 @@ class _Direction:
         live = build.iota((inputs.shape[0], 1, 1)) < lengths
         *last, hidden = build.scan(masked, self.states, [inputs, live], reverse=self.reverse)
         return [*(build.select(lengths > 0, state, 0) for state in last), hidden]
-
-
-def _functions(
-    call: Call, names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
-) -> Iterator[Activation]:
-    unused = {"alpha": list(alphas), "beta": list(betas)}
-    for name in names:
-        function, parameters = choose("an activation", name, _ACTIVATIONS)
-        yield partial(function, call, **{p: unused[p].pop(0) for p in parameters if unused[p]})
 
 
 def _layer(
@@ -123,7 +88,8 @@ def _layer(
     _, width, size = recurrence.shape
     require(hidden_size in (None, size), f"hidden_size does not match {recurrence.type}")
     names = [name.lower() for name in activations] or defaults * len(reverses)
-    functions = list(_functions(call, names, activation_alpha, activation_beta))
+    alphas, betas = list(activation_alpha), list(activation_beta)
+    functions = [named(call, name, alphas, betas) for name in names]
     x = build.moveaxis(x, 1 if layout else 0, 0)
     zeros = build.full((len(reverses), x.shape[1], size), 0, x.dtype)
     states = [build.moveaxis(state, 1 if layout else 0, 0) if state else zeros for state in initial]

@@ -1,0 +1,149 @@
+"""The operators that onnxruntime's quantisers leave in published models."""
+
+from dataclasses import replace
+from typing import Any
+
+from ngbuild.frontends.onnx.converter import CONVERTERS, Call, converts, require
+from ngbuild.frontends.onnx.ops import quantised
+from ngbuild.frontends.onnx.ops.microsoft import biased
+from ngbuild.frontends.onnx.ops.packed import bit_fields
+from ngbuild.frontends.onnx.ops.shapes import expand_dims
+from ngbuild.ir import DType, Value, build
+
+_UNARY = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")
+
+
+@converts("com.microsoft.MatMulNBits", widen=True, note="of 2, 4 or 8 bits, without g_idx")
+def matmul_n_bits(
+    call: Call,
+    a: Value,
+    codes: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    groups: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Value:
+    require(bits in (2, 4, 8) and not groups, "it needs 2, 4 or 8 bits, and no g_idx")
+    blocks = -(-K // block_size)
+    values = build.reshape(bit_fields(codes, bits), (N, blocks, block_size))
+    centre: Value | int = 1 << (bits - 1)
+    if zeros:
+        zeros = build.reshape(zeros, (N, -1))
+        zeros = bit_fields(zeros, bits) if zeros.dtype is DType.U8 else zeros
+        centre = expand_dims(build.convert(build.slice_axis(zeros, 1, 0, blocks), a.dtype), 2)
+    weights = (build.convert(values, a.dtype) - centre) * build.reshape(scales, (N, blocks, 1))
+    rows = build.slice_axis(build.reshape(weights, (N, blocks * block_size)), 1, 0, K)
+    return biased(build.matmul(a, build.transpose(rows, (1, 0))), bias)
+
+
+@converts("com.microsoft.MatMulIntegerToFloat")
+def matmul_integer_to_float(
+    call: Call,
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero: Value | None = None,
+    b_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    sums = quantised.matmul_integer(call, a, b, a_zero, b_zero)
+    first, second = (quantised.parameter(call, s, sums, -1, DType.F32) for s in (a_scale, b_scale))
+    y = build.convert(sums, DType.F32) * (first * second)
+    return biased(build.convert(y, a_scale.dtype), bias)
+
+
+@converts("com.microsoft.DynamicQuantizeMatMul")
+def dynamic_quantise_matmul(
+    call: Call,
+    a: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    a, a_scale, a_zero = quantised.dynamic_quantise(call, a)
+    return matmul_integer_to_float(call, a, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+@converts("com.microsoft.QGemm")
+def quantised_gemm(
+    call: Call,
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    bias: Value | None = None,
+    y_scale: Value | None = None,
+    y_zero: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    a, b = (build.transpose(x, (1, 0)) if flip else x for x, flip in ((a, transA), (b, transB)))
+    sums = biased(quantised.matmul_integer(call, a, b, a_zero, b_zero), bias)
+    a_scale = call.constants.as_weight(a_scale) * alpha
+    if y_scale and y_zero:
+        return quantised.requantised(call, sums, [(a_scale, 0), (b_scale, 1)], y_scale, y_zero)
+    return quantised.dequantise(call, sums, a_scale * call.constants.as_weight(b_scale))
+
+
+@converts("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
+def quantised_arithmetic(
+    call: Call,
+    a: Value,
+    a_scale: Value,
+    a_zero: Value | None,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value | None,
+    y_scale: Value,
+    y_zero: Value | None = None,
+) -> Value:
+    y_zero = y_zero or build.constant(0, a.dtype)
+    a = quantised.dequantise(call, a, a_scale, a_zero)
+    b = quantised.dequantise(call, b, b_scale, b_zero)
+    return quantised.quantise(call, a + b if call.op == "QLinearAdd" else a * b, y_scale, y_zero)
+
+
+@converts(*(f"com.microsoft.QLinear{op}" for op in _UNARY))
+def quantised_unary(
+    call: Call,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    y_scale: Value,
+    y_zero: Value | None = None,
+    *,
+    channels_last: int = 0,
+    opset: int | None = None,
+    **attributes: Any,
+) -> Value:
+    """The float operator of the same name, between a dequantisation and a quantisation."""
+    op = call.op.removeprefix("QLinear")
+    plain = replace(call, node=replace(call.node, op=op), opset=opset or call.opset)
+    real = quantised.dequantise(call, x, x_scale, x_zero)
+    y = CONVERTERS[op].function(
+        plain, build.moveaxis(real, -1, 1) if channels_last else real, **attributes
+    )
+    assert isinstance(y, Value)
+    y = build.moveaxis(y, 1, -1) if channels_last else y
+    return quantised.quantise(call, y, y_scale, y_zero or build.constant(0, x.dtype))
+
+
+@converts("com.microsoft.QLinearConcat")
+def quantised_concat(
+    call: Call, y_scale: Value, y_zero: Value, *triples: Value, axis: int
+) -> Value:
+    starts = range(0, len(triples), 3)
+    parts = [quantised.dequantise(call, *triples[start : start + 3]) for start in starts]
+    return quantised.quantise(call, build.concat(parts, axis), y_scale, y_zero)
