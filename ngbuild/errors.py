@@ -30,6 +30,10 @@ class ArtifactError(NgbuildError):
     """An artifact is damaged, or cannot run on this machine."""
 
 
+class DeviceMemoryError(ArtifactError, MemoryError):
+    """A GPU has too little free memory."""
+
+
 class InputError(NgbuildError, ValueError):
     """A model was called with the wrong names, shapes or types."""
 

@@ -12,29 +12,42 @@ from ngbuild.runtime.native import NativeModel
 
 
 def load(
-    path: str | os.PathLike[str], threads: int | None = None, *, verify: bool = False
+    path: str | os.PathLike[str],
+    threads: int | None = None,
+    *,
+    verify: bool = False,
+    device: int | None = None,
 ) -> Model:
     """Load the artifact in a folder. The model never goes back to the folder afterwards.
 
     `threads` is the most that one call uses; by default, as many as this process is granted.
     Code is always checked against its digest, and weights only by size unless `verify` is set.
+    `device` numbers the GPU for a CUDA artifact; by default, the first.
     """
     folder = Path(path)
     threads = None if threads is None else _positive(threads)
     while True:
         edition = _edition(folder)
         try:
-            return _open(folder, threads, verify)
+            return _open(folder, threads, verify, device)
         except ArtifactError:
             if _edition(folder) == edition:
                 raise
 
 
-def _open(folder: Path, threads: int | None, verify: bool) -> Model:
+def _open(folder: Path, threads: int | None, verify: bool, device: int | None) -> Model:
     manifest = Manifest.read(folder)
     if verify:
         for file in manifest.files.values():
             read_checked(folder, file)
+    if not (device is None or hasattr(device, "__index__")):
+        raise InputError(f"device must be the number of a GPU or None, not {device!r}")
+    if manifest.backend == "cuda":
+        from ngbuild.runtime.cuda.model import CudaModel
+
+        return CudaModel(folder, manifest, operator.index(device or 0))
+    if device is not None:
+        raise InputError(f"{folder} was built for {manifest.target}, which has no devices")
     if manifest.backend == "interpreter":
         from ngbuild.runtime.interpreted import InterpretedModel  # which imports ngbuild.ir
 

@@ -11,12 +11,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from ngbuild.emit.cpu.target import TARGETS
+from ngbuild.emit.gpu import target as gpu
 from ngbuild.errors import PipelineError
 from ngbuild.tasks.action import resolve
 from ngbuild.tasks.step import Step
 
-BUILT_IN = {"cpu": "cpu", **dict.fromkeys(TARGETS, "cpu"), "interpreter": "interpreter"}
-NOT_IMPLEMENTED = ("cuda-sm80", "cuda-sm86", "cuda-sm89", "cuda-sm90", "opencl", "openvino")
+BUILT_IN = {
+    "cpu": "cpu",
+    **dict.fromkeys(TARGETS, "cpu"),
+    **dict.fromkeys(gpu.TARGETS, "cuda"),
+    "interpreter": "interpreter",
+}
+NOT_IMPLEMENTED = ("opencl", "openvino")
 
 
 @dataclass(frozen=True)

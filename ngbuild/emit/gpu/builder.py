@@ -1,0 +1,148 @@
+"""Write a kernel whose tasks are blocks of threads."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+
+from ngbuild.emit.gpu.target import GpuTarget
+from ngbuild.emit.loop import Builder, Index, IndexLike, Pointer, Register, ir
+from ngbuild.emit.loop.index import Atom, Lane, Place, Quotient, unflatten
+from ngbuild.ir import DType
+
+LANES = 4  # of the widest access to float32
+WIDEST_ACCESS = 16  # bytes
+
+
+class GpuBuilder(Builder):
+    """It also proves alignments, and does index arithmetic in 32 bits wherever that is enough."""
+
+    def __init__(self, target: GpuTarget) -> None:
+        super().__init__()
+        self.target = target
+        self.alignments: dict[Pointer, int] = {}  # in bytes
+        self.lengths: dict[Pointer, int] = {}  # of arguments and scratch, in elements
+        self.threads = 1  # in each block of the current phase
+
+    # Memory
+
+    def scratch(self, dtype: DType, length: int, shared: bool = False) -> Pointer:
+        pointer = super().scratch(dtype, length, shared)
+        self.alignments[pointer], self.lengths[pointer] = WIDEST_ACCESS, length
+        return pointer
+
+    def advance(self, pointer: Pointer, offset: IndexLike, lane: int = 0) -> Pointer:
+        moved, offset = super().advance(pointer, offset, lane), Index.of(offset)
+        factors = dict(offset.terms)
+        constant = offset.constant + factors.pop(Lane(offset.lanes), 0) * lane
+        step = math.gcd(constant, *factors.values()) * pointer.dtype.itemsize
+        self.alignments[moved] = math.gcd(self.alignments[pointer], step)
+        return moved
+
+    def masked(
+        self, condition: Register | None, otherwise: Register, read: Callable[[], Register]
+    ) -> Register:
+        """Read only where the condition holds, as the place may not exist."""
+        if condition is None:
+            return read()
+        result = self.accumulator(otherwise)
+        with self.when(condition):
+            result.set(read())
+        return result.get()
+
+    # Indices
+
+    def coordinates(self, position: Index, shape: Sequence[int]) -> Place:
+        """As `unflatten`, but with exact ranges, and not to be joined again."""
+        pairs = zip(unflatten(position, shape), shape, strict=True)
+        return tuple(self.bounded(index, length) for index, length in pairs)
+
+    def bounded(self, index: Index, length: int) -> Index:
+        """A scalar index, for use only where it lies within an axis."""
+        return Index.variable(self.value(index), 0, length - 1)
+
+    def inside(self, *axes: tuple[Index, int]) -> Register | None:
+        """Whether each index, by its first lane, is within its length. None if they always are."""
+        tests = [
+            self._scalar(index, 0).bitcast(DType.U64) < length  # a negative index becomes huge
+            for index, length in axes
+            if index.low < 0 or index.high >= length
+        ]
+        return functools.reduce(operator.and_, tests) if tests else None
+
+    def if_inside(self, *axes: tuple[Index, int]) -> AbstractContextManager[None]:
+        condition = self.inside(*axes)
+        return self.when(condition) if condition else nullcontext()
+
+    def _scalar(self, index: Index, lane: int) -> Register:
+        if not (index.terms and _fits_a_word(index)):
+            return super()._scalar(index, lane)
+        word = self._word(index, lane)
+        return (word.bitcast(DType.I32) if index.low < 0 else word).convert(DType.I64)
+
+    def _word(self, index: Index, lane: int) -> Register:
+        """An index modulo 2^32."""
+        parts = []
+        for atom, factor in index.terms.items():
+            part = self._word_of_atom(atom, lane)
+            parts.append(part if factor == 1 else part * factor)
+        total = sum(parts[1:], parts[0])
+        return total + index.constant if index.constant else total
+
+    def _word_of_atom(self, atom: Atom, lane: int) -> Register:
+        if isinstance(atom, Quotient) and _fits_a_word(atom.dividend):
+            return self._word(atom.dividend, lane) / atom.divisor
+        return self._atom(atom, lane).convert(DType.U32)
+
+    # Threads
+
+    @contextmanager
+    def launch(self, blocks: int, threads: int) -> Iterator[Index]:
+        """The block of statements is run by every thread of a phase. Yields the block's number."""
+        self.threads = threads
+        with self.phase(blocks) as block:
+            yield block
+        self.kernel.phases[-1] = replace(self.kernel.phases[-1], threads=threads)
+
+    @property
+    def thread(self) -> Index:
+        number = self._compute(self._register(DType.I64), "thread", ())
+        return Index.variable(number, 0, self.threads - 1)
+
+    def barrier(self) -> None:
+        self._block.append(ir.Barrier())
+
+    def exchange(self, x: Register, distance: int) -> Register:
+        """Swap with the thread of this warp whose number differs in one bit. All must take part."""
+        scalars = [self.lane(x, lane) for lane in range(x.lanes)]
+        return self.join(
+            [self._compute(self._register(x.dtype), "exchange", (s,), distance) for s in scalars]
+        )
+
+    def mma(self, a: Register, b: Register, sums: Register) -> Register:
+        """Add a 16 by 8 times an 8 by 8 matrix to `sums`. Each thread of the warp holds a part."""
+        return self._compute(self._register(DType.F32, 4), "mma", (a, b, sums))
+
+    def unrolled(self, count: int) -> Iterator[Index]:
+        """A loop that the device's compiler is to unroll."""
+        yield from self.loop(0, count)
+        if count > 1 and isinstance(loop := self._block[-1], ir.Loop):
+            self._block[-1] = replace(loop, unroll=True)
+
+    def join_phases(self) -> None:
+        """Make one launch of all phases. They must be independent, with blocks of one size."""
+        phases, self.kernel.phases = self.kernel.phases, []
+        with self.launch(sum(phase.count for phase in phases), self.threads) as block:
+            for phase in phases:
+                with self.if_inside((block, phase.count)):
+                    self._block.append(ir.Compute(phase.task, "join", (self.value(block),)))
+                    self._block += phase.body
+                block -= phase.count
+
+
+def _fits_a_word(index: Index) -> bool:
+    return index.low >= -(1 << 31) and index.high < 1 << 31

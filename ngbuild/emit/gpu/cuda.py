@@ -1,0 +1,90 @@
+"""CUDA C++ as a dialect of the printer. The source needs no header."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from ngbuild.emit.gpu.kernel import schedule
+from ngbuild.emit.gpu.printer import Printer, scalar_type, vector_type
+from ngbuild.emit.gpu.target import GpuTarget
+from ngbuild.emit.loop import Register
+from ngbuild.ir import DType, Graph
+from ngbuild.ir.fusion import is_elemental
+
+_NAME = "@"  # stands for the kernel's name, which is made from the rest of the text
+_MMA = (
+    "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+    "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+)
+
+
+def kernel_source(graph: Graph, target: GpuTarget, precision: str) -> tuple[str, dict[str, Any]]:
+    """Return the text, and how to run it: the scratch in bytes, and each launch in turn."""
+    builder = schedule(graph, target, precision)
+    phases = list(enumerate(builder.kernel.phases))
+    text = "\n".join(_Cuda(builder).print(phase, f"{_NAME}_{i}") for i, phase in phases)
+    op = next((node.op.name for node in graph.nodes if not is_elemental(node)), "map")
+    name = f"ngb_{op}_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+    launches = [[f"{name}_{i}", phase.count, phase.threads] for i, phase in phases]
+    return text.replace(_NAME, name), {"scratch": builder.kernel.shared.size, "launches": launches}
+
+
+class _Cuda(Printer):
+    block_number = "blockIdx.x"
+    thread_number = "threadIdx.x"
+    barrier = "__syncthreads();"
+
+    def signature(self, name: str, threads: int) -> str:
+        lengths = self.kernel.lengths
+        *inputs, output = (
+            f"{scalar_type(pointer.dtype)}* __restrict__ {name} /* {lengths[pointer]} */"
+            for pointer, name in self.arguments.items()
+        )
+        parameters = [f"const {parameter}" for parameter in inputs] + [output]
+        parameters += [f"char* __restrict__ scratch /* {self.kernel.kernel.shared.size} */"]
+        parameters += ["long* __restrict__ fault /* 4 */", "long step"]
+        listed = ",".join(f"\n    {parameter}" for parameter in parameters)
+        return f'extern "C" __global__ void __launch_bounds__({threads}) {name}({listed})'
+
+    def block_array(self, dtype: DType, name: str, length: int) -> str:
+        return f"__shared__ __align__(16) {scalar_type(dtype)} {name}[{length}];"
+
+    def address_space(self, is_local: bool) -> str:
+        return ""
+
+    def vector(self, dtype: DType, scalars: Sequence[str]) -> str:
+        return f"make_{vector_type(dtype, len(scalars))}({', '.join(scalars)})"
+
+    def reinterpret(self, x: str, source: DType, target: DType) -> str:
+        real, whole = ("float", "uint") if source.bits == 32 else ("double", "longlong")
+        if source.is_float:
+            return f"__{real}_as_{whole}({x})"
+        return f"__{whole}_as_{real}(({'unsigned' if source.bits == 32 else 'long long'}){x})"
+
+    def function(self, name: str, dtype: DType) -> str:
+        return f"{name}f" if dtype is DType.F32 else name
+
+    def claim_fault(self, code: int) -> str:
+        return f"atomicCAS((int*)fault, 0, {code:d}) == 0"
+
+    def special(
+        self, result: Register, op: str, operands: list[list[str]], detail: Any
+    ) -> list[str]:
+        if op == "exchange":
+            return [self.define(result.dtype, f"__shfl_xor_sync(~0u, {operands[0][0]}, {detail})")]
+        if op == "tf32":
+            return list(map(self._tf32, operands[0]))
+        a, b, before = operands
+        sums = [self.define(DType.F32, x) for x in before]
+        outputs = ", ".join(f'"+f"({x})' for x in sums)
+        inputs = ", ".join(f'"r"(__float_as_uint({x}))' for x in a + b)
+        self.line(f'asm volatile("{_MMA}" : {outputs} : {inputs});')
+        return sums
+
+    def _tf32(self, x: str) -> str:
+        """Tensor cores would cut the spare bits off, which biases every product."""
+        bits = self.define(DType.U32, "0")
+        self.line(f'asm("cvt.rna.tf32.f32 %0, %1;" : "=r"({bits}) : "f"({x}));')
+        return self.define(DType.F32, f"__uint_as_float({bits})")

@@ -1,0 +1,1 @@
+"""How each anchor's work is shared among blocks of threads."""

@@ -1,0 +1,133 @@
+"""Teams of threads, each of which reduces one row or column together."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from ngbuild.emit import maths
+from ngbuild.emit.gpu.builder import GpuBuilder
+from ngbuild.emit.gpu.schedules.threads import usual_block
+from ngbuild.emit.loop import Index, IndexLike, Register
+from ngbuild.emit.schedules.folds import Element, fold
+from ngbuild.emit.schedules.loops import ceil_div
+from ngbuild.ir import DType
+from ngbuild.ir.ops.reductions import identity
+
+_BUSY_THREADS = 512  # on each multiprocessor, to keep its memory pipeline full
+_MOST_UNROLLED = 8  # turns; what these read stays in registers from one pass to the next
+_RADIX = 8  # values that meet in each round through the block's memory
+
+
+@dataclass(frozen=True)
+class Team:
+    """`size` threads that are `stride` apart. Both are powers of two.
+
+    All threads of the block must reach `combine` and `reduce`.
+    """
+
+    builder: GpuBuilder
+    size: int
+    stride: int = 1
+
+    @property
+    def member(self) -> Index:
+        return self.builder.bounded(self.builder.thread // self.stride % self.size, self.size)
+
+    def combine(self, op: str, x: Register) -> Register:
+        """Give every member the combination of all their values."""
+        builder, distance, span = self.builder, self.stride, self.stride * self.size
+        both = functools.partial(maths.elementwise, op)
+        while distance < min(span, builder.target.warp):
+            x = both(x, builder.exchange(x, distance))
+            distance *= 2
+        while distance < span:
+            count, lanes = min(_RADIX, span // distance), Index.lane(x.lanes)
+            buffer = builder.scratch(x.dtype, builder.threads * x.lanes)
+            builder.store(buffer, builder.thread * x.lanes + lanes, x)
+            builder.barrier()
+            first = builder.thread - builder.thread // distance % count * distance
+            others = [(first + i * distance) * x.lanes + lanes for i in range(count)]
+            x = functools.reduce(both, [builder.load(buffer, other) for other in others])
+            builder.barrier()
+            distance *= count
+        return x
+
+    def reduce(
+        self,
+        op: str,
+        dtype: DType,
+        count: int,
+        at: Element,
+        *,
+        lanes: int = 1,
+        part: tuple[Index, int] | None = None,
+    ) -> Register:
+        """Combine `at(i)` for each i below `count`, or for one `part` (which, of how many).
+
+        `lanes` are kept apart. With the default, the lanes of `at` are combined too.
+        """
+        builder, (which, parts) = self.builder, part or (Index(), 1)
+        turns = ceil_div(count, self.size * parts)
+        neutral = builder.constant(identity(op, dtype), dtype, lanes)
+
+        def term(turn: IndexLike) -> Register:
+            i = (which * turns + turn) * self.size + self.member
+            x, is_real = at(builder.minimum(i, count - 1)), builder.inside((i, count))
+            x = maths.across_lanes(op, x) if lanes == 1 else builder.spread(x, lanes)
+            return is_real.select(x, neutral) if is_real else x
+
+        if turns > _MOST_UNROLLED:
+            return self.combine(op, fold(builder, op, neutral, turns, term))
+        both = functools.partial(maths.elementwise, op)
+        return self.combine(op, functools.reduce(both, map(term, range(turns))))
+
+    def each(self, count: int) -> Iterator[Index]:
+        """Loop over this member's share of `count` items, the same as in `reduce`."""
+        builder, turns = self.builder, ceil_div(count, self.size)
+        steps: Iterable[IndexLike] = range(turns)
+        for turn in builder.loop(0, turns) if turns > _MOST_UNROLLED else steps:
+            i = turn * self.size + self.member
+            with builder.if_inside((i, count)):
+                yield builder.minimum(i, count - 1)
+
+
+def busy_threads(builder: GpuBuilder) -> int:
+    return builder.target.multiprocessors * _BUSY_THREADS
+
+
+def row_team(builder: GpuBuilder, units: int, count: int) -> Team:
+    """Neighbouring threads, for units whose `count` items lie side by side."""
+    wanted = max(32, ceil_div(busy_threads(builder), units), ceil_div(count, _MOST_UNROLLED))
+    return Team(builder, _power_of_two(min(wanted, count, builder.target.block_threads)))
+
+
+def column_team(builder: GpuBuilder, units: int, count: int, unit_bytes: int) -> Team:
+    """Threads that are far apart, for units that lie side by side."""
+    threads = builder.target.block_threads
+    neighbours = _power_of_two(min(units, ceil_div(32, unit_bytes)))  # memory comes by 32 bytes
+    wanted = min(ceil_div(busy_threads(builder), units), ceil_div(count, 4))
+    size = _power_of_two(min(wanted, threads // neighbours))
+    return Team(builder, size, threads // size)
+
+
+def in_teams(team: Team, units: int) -> Iterator[tuple[Index, Index]]:
+    """A phase with a team for each unit.
+
+    Yields a unit to read, and the team's own number. Spare teams read the last unit, so that they
+    reach every barrier, and must write nothing.
+    """
+    builder = team.builder
+    threads = max(usual_block(builder), team.size * team.stride)
+    teams = threads // team.size
+    with builder.launch(ceil_div(units, teams), threads) as block:
+        outer, _, inner = builder.coordinates(
+            builder.thread, (teams // team.stride, team.size, team.stride)
+        )
+        number = block * teams + outer * team.stride + inner
+        yield builder.minimum(number, units - 1), number
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()

@@ -1,0 +1,47 @@
+"""Give each thread one element, or one vector, of a tensor."""
+
+from collections.abc import Callable, Iterator
+
+from ngbuild.emit.gpu.builder import LANES, GpuBuilder
+from ngbuild.emit.loop import Index
+from ngbuild.emit.loop.index import Place, unflatten
+from ngbuild.emit.schedules.loops import ceil_div
+from ngbuild.ir import TensorType
+
+_USUAL_BLOCK = 128  # a warp for each of a multiprocessor's schedulers
+
+
+def usual_block(builder: GpuBuilder) -> int:
+    return min(_USUAL_BLOCK, builder.target.block_threads)
+
+
+def lanes_in(run: int) -> int:
+    """The lanes of vectors that tile a run of elements exactly."""
+    return 1 if run % LANES else LANES
+
+
+def in_parallel(builder: GpuBuilder, units: int) -> Iterator[Index]:
+    """A phase with a thread for each unit of work."""
+    threads = usual_block(builder)
+    with builder.launch(ceil_div(units, threads), threads) as block:
+        unit = block * threads + builder.thread
+        with builder.if_inside((unit, units)):
+            yield builder.bounded(unit, units)
+
+
+def sweep(
+    builder: GpuBuilder,
+    type: TensorType,
+    visit: Callable[[Place], None],
+    *,
+    repeats: int = 1,
+    run: int = 0,
+) -> None:
+    """A `Sweep`. Given a `run` of elements, no vector straddles two of them."""
+    if type.size == 0:
+        return
+    # Vectors take fewer threads, which only pays if enough remain to hide each other's waits.
+    enough = builder.target.multiprocessors * usual_block(builder) * min(repeats, LANES)
+    lanes = lanes_in(run or type.size) if type.size >= enough else 1
+    for unit in in_parallel(builder, type.size // lanes):
+        visit(unflatten(unit * lanes + Index.lane(lanes), type.shape))

@@ -1,0 +1,23 @@
+"""Descriptions of GPUs. Every schedule is chosen from one, and from shapes."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class GpuTarget:
+    architecture: str  # as the compiler names it
+    multiprocessors: int  # how many a launch should fill; the code runs on any number
+    multiply_adds: int  # of float32, by one multiprocessor in one cycle
+    tensor_multiply_adds: int = 0  # the same for TF32 on tensor cores, if there are any
+    warp: int = 32  # threads that can exchange registers; 1 if none can
+    block_threads: int = 256  # the most that a block gets: a power of two, from 64
+    block_memory: int = 48 * 1024  # bytes that the threads of a block share; at least 32 KiB
+
+
+# Tuned to the A100, A10, L40 and H100.
+TARGETS = {
+    "cuda-sm80": GpuTarget("sm_80", 108, 64, 512),
+    "cuda-sm86": GpuTarget("sm_86", 72, 128, 256),
+    "cuda-sm89": GpuTarget("sm_89", 142, 128, 128),
+    "cuda-sm90": GpuTarget("sm_90", 132, 128, 512),
+}

@@ -1,0 +1,1 @@
+"""Run CUDA artifacts through PyCUDA, which is imported when the first is loaded."""

@@ -1,0 +1,20 @@
+"""Write one kernel as CUDA C++."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+from ngbuild.emit.gpu.cuda import kernel_source
+from ngbuild.ir.serial import load_graph
+from ngbuild.tasks.actions.descriptions import revive
+
+if TYPE_CHECKING:
+    from ngbuild.tasks.action import Call
+
+
+def run(call: Call) -> None:
+    body, target = load_graph(call.read("kernel")), revive(call.options["target"])
+    text, grids = kernel_source(body, target, call.options["precision"])
+    call.write("text", text.encode())
+    call.write("grids", json.dumps(grids).encode())
