@@ -42,6 +42,7 @@ OPTIMISATIONS = (
     "sigmoid",
     "lstm-cells",
     "roll-steps",
+    "pool-indices",
     "layout",
     "early-strides",
     "fold-affine",
