@@ -17,11 +17,11 @@ from pathlib import Path
 import numpy as np
 
 from ngbuild.cli.build import artifact_of
-from ngbuild.cli.feeds import random_inputs, read_inputs
 from ngbuild.cli.progress import aligned
 from ngbuild.cli.selection import add_selection
 from ngbuild.runtime import load
 from ngbuild.runtime.arrays import Array
+from ngbuild.runtime.feeds import random_inputs, read_inputs
 
 _SHOWN = 4  # values of each output
 

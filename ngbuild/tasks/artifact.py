@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import fcntl
 import os
+import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from ngbuild.errors import BuildError
 from ngbuild.runtime.manifest import MANIFEST
 from ngbuild.tasks import files
 from ngbuild.tasks.action import Action
@@ -51,7 +53,7 @@ class Package(Step):
 def is_published(store: Store, contents: Mapping[str, str], folder: Path) -> bool:
     """Whether `folder` holds these blobs under these names, and nothing else."""
     try:
-        names = set(os.listdir(folder))
+        names = _listing(folder)
     except OSError:
         return False
     return names == set(contents) and all(_holds(store, folder / n, contents[n]) for n in names)
@@ -62,6 +64,8 @@ def publish(store: Store, contents: Mapping[str, str], folder: Path) -> None:
 
     An old file is never written into, as a running process may have it mapped.
     """
+    if wrong := [name for name in contents if not re.fullmatch(r"\w[\w.-]*", name)]:
+        raise BuildError(f"an artifact cannot hold a file named {wrong[0]!r}")
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder, fcntl.LOCK_EX), ExitStack() as stack:
         drafts = {}
@@ -70,11 +74,16 @@ def publish(store: Store, contents: Mapping[str, str], folder: Path) -> None:
                 drafts[name] = stack.enter_context(files.draft(folder))
                 shutil.copyfile(store.blob(contents[name]), drafts[name])
         for name, draft in drafts.items():
-            if (path := folder / Path(name).name).is_dir():
-                remove(path)
+            if (path := folder / name).is_dir():
+                files.remove(path)
             store.vouch(draft.replace(path), contents[name])
-        for name in set(os.listdir(folder)) - set(contents):
-            remove(folder / name)
+        for name in _listing(folder) - set(contents):
+            files.remove(folder / name)
+
+
+def _listing(folder: Path) -> set[str]:
+    # NFS keeps a deleted file under such a name for as long as a process has it open.
+    return {name for name in os.listdir(folder) if not name.startswith(".nfs")}
 
 
 def _holds(store: Store, path: Path, digest: str) -> bool:
@@ -82,10 +91,3 @@ def _holds(store: Store, path: Path, digest: str) -> bool:
         return not path.is_symlink() and store.fingerprint(path) == digest
     except OSError:
         return False
-
-
-def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

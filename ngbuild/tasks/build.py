@@ -9,7 +9,7 @@ import traceback
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 from typing import Literal
@@ -21,6 +21,7 @@ from ngbuild.tasks.history import History
 from ngbuild.tasks.pool import CodeChangedError, Pool
 from ngbuild.tasks.step import Site, Stage, Step
 from ngbuild.tasks.store import open_store
+from ngbuild.tasks.timeline import save_timelines
 
 # The last two are predictions: a task may run if it waits for one that would.
 Status = Literal["ran", "cached", "failed", "would run", "may run"]
@@ -43,6 +44,7 @@ class Outcome:
     seconds: float
     reason: str
     error: NgbuildError | None = None
+    ended: float = field(default_factory=time.monotonic)
 
 
 class Listener:
@@ -113,7 +115,9 @@ class Build:
         explaining = self._mode is Mode.EXPLAIN
         if waiting := [need.name for need in step.needs if not need.done]:
             if not explaining:
-                raise BuildError(f"it needs {waiting[0]}, which has not run in this process")
+                raise BuildError(
+                    f"it needs {waiting[0]}, which has not run: doit's -s and -P do not apply"
+                )
             return "may run", f"if {waiting[0]} gives a new result"
         if (action := step.action or step.identify(self.site)) is None:
             with self._slots, self._timed(step):
@@ -181,5 +185,7 @@ def building(
         finally:
             site.pool.cancel()
             build.history.save(list(build.outcomes))
+            if project:
+                save_timelines(store, project, build.outcomes)
     if len(store.layers) == 1:
         upkeep.tidy(store, cap)

@@ -7,13 +7,14 @@ standing in for installed libraries.
 from __future__ import annotations
 
 import importlib.util
+import itertools
 import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
-from importlib.machinery import PathFinder
+from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
 from pathlib import Path
 
 from ngbuild.tasks.files import digest_bytes, digest_file
@@ -40,31 +41,29 @@ class Code:
 
 @cache
 def code_of(*modules: str, data: str | None = None, project: Path | None = None) -> Code:
-    """Identify `modules`, and the files in the package `data`. `project` is searched first."""
+    """Identify `modules`, and the files in the folder `data`. `project` is searched first."""
     own = {"ngbuild", *(module.partition(".")[0] for module in modules)}
     parts: dict[str, str] = {}
-    pending, seen = list(modules), set(modules)
+    pending = [name for module in modules for name in _lineage(module, project)]
+    seen = set(pending)
     while pending:
         module = pending.pop()
         top = module.partition(".")[0]
-        if not (home := _home(top, project)):
-            continue
-        if top not in own and is_installed(str(home)):
-            parts[top] = _version(home)
-        elif source := _source(module, project):
-            parts[module], imported = source
+        if top not in own and (home := _home(top, project)) and is_installed(home):
+            parts[top] = _version(Path(home))
+        elif file := _file(module, project):
+            parts[module], imported = _scan(module, file, project)
             pending += imported - seen
             seen |= imported
-    if data and (home := _home(data.partition(".")[0], project)):
-        for file in home.joinpath(*data.split(".")[1:]).iterdir():
-            if file.is_file():
-                parts[f"{data}/{file.name}"] = digest_file(file)
+    if data and (folder := _stem(data, project)):
+        for path in filter(Path.is_file, Path(folder).iterdir()):
+            parts[f"{data}/{path.name}"] = digest_file(path)
     return Code(parts)
 
 
 def forget() -> None:
     """Read all code again when it is next asked for."""
-    for function in (code_of, _home, _source, _version):
+    for function in (code_of, _home, _entries, _file, _scan, _version):
         function.cache_clear()
 
 
@@ -73,7 +72,7 @@ def is_installed(path: str) -> bool:
 
 
 @cache
-def _home(top: str, project: Path | None) -> Path | None:
+def _home(top: str, project: Path | None) -> str | None:
     """The folder or file of a top-level module, unless it is missing or Python's own."""
     local = PathFinder.find_spec(top, [str(project)]) if project and top != "ngbuild" else None
     spec = local if local and local.origin else None
@@ -86,25 +85,46 @@ def _home(top: str, project: Path | None) -> Path | None:
             spec = local or spec
     if spec is None:
         return None
-    places = [*(spec.submodule_search_locations or ()), spec.origin]
-    return Path(places[0]) if places[0] else None
+    return next(iter(spec.submodule_search_locations or ()), spec.origin)
+
+
+def _stem(module: str, project: Path | None) -> str | None:
+    """Where a module would be, but for its suffix."""
+    top, *rest = module.split(".")
+    home = _home(top, project)
+    return home and "/".join([home, *rest])
 
 
 @cache
-def _source(module: str, project: Path | None) -> tuple[str, set[str]] | None:
-    """A module's digest, and the names of what importing or calling it may import."""
-    top, *rest = module.split(".")
-    if not (home := _home(top, project)):
+def _entries(folder: str) -> dict[str, str]:
+    """The files of the modules in a folder, by their names."""
+    suffixes = {".py", *EXTENSION_SUFFIXES}
+    try:
+        names = [file.partition(".") for file in sorted(os.listdir(folder), reverse=True)]
+    except OSError:
+        return {}
+    return {name: f"{folder}/{name}.{end}" for name, _, end in names if f".{end}" in suffixes}
+
+
+@cache
+def _file(module: str, project: Path | None) -> str | None:
+    if not (stem := _stem(module, project)):
         return None
-    stem = os.path.join(home, *rest)
-    parent = module.rpartition(".")[0]
-    for path, package in ((f"{stem}/__init__.py", module), (f"{stem}.py", parent), (stem, parent)):
-        if os.path.isfile(path) and (path != stem or not rest):
-            data = Path(path).read_bytes()
-            text = data.decode(errors="replace").replace("\r\n", "\n").replace("\\\n", " ")
-            imported = _imports(_ONLY_FOR_TYPES.sub("\n", text), package)
-            return digest_bytes(data), {n for name in (module, *imported) for n in _lineage(name)}
-    return None
+    if "." not in module and os.path.isfile(stem):
+        return stem
+    folder, _, name = stem.rpartition("/")
+    return _entries(stem).get("__init__") or _entries(folder).get(name)
+
+
+@cache
+def _scan(module: str, file: str, project: Path | None) -> tuple[str, set[str]]:
+    """A module's digest, and what importing or calling it may import."""
+    data = Path(file).read_bytes()
+    text = data.decode(errors="replace") if file.endswith(".py") else ""
+    text = _ONLY_FOR_TYPES.sub("\n", text.replace("\r\n", "\n").replace("\\\n", " "))
+    package = module if file.endswith("/__init__.py") else module.rpartition(".")[0]
+    imported = {found for name in _imports(text, package) for found in _lineage(name, project)}
+    return digest_bytes(data), imported
 
 
 def _imports(text: str, package: str) -> Iterator[str]:
@@ -124,13 +144,13 @@ def _imports(text: str, package: str) -> Iterator[str]:
             yield prefix + "".join(item.split()[:1])
 
 
-def _lineage(name: str) -> Iterator[str]:
-    """Importing a.b.c runs a, a.b and a.b.c."""
-    parts = name.split(".")
-    for length, part in enumerate(parts, 1):
-        if not part.isidentifier():
-            return
-        yield ".".join(parts[:length])
+def _lineage(name: str, project: Path | None) -> Iterator[str]:
+    """Importing a.b.c runs a, a.b and a.b.c, of which the last may be no module."""
+    parts = list(itertools.takewhile(str.isidentifier, name.split(".")))
+    if parts and _home(parts[0], project):
+        yield parts[0]
+        modules = (".".join(parts[:length]) for length in range(2, len(parts) + 1))
+        yield from (module for module in modules if _file(module, project))
 
 
 @cache

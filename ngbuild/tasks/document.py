@@ -17,7 +17,7 @@ import yaml
 
 from ngbuild.errors import PipelineError, suggestion
 
-_LARGEST_FILE = 4 << 20
+_LARGEST_FILE = 1 << 20
 _MOST_ITEMS = 10_000  # in a value of free form, which aliases could make enormous
 _WHOLE_NUMBER = re.compile(r"\+?(\d[\d_]{0,17})(\.0)?", re.ASCII)
 _TAG = "tag:yaml.org,2002:"
@@ -163,12 +163,15 @@ def read_document(path: Path) -> Entry:
 
 
 def _syntax_error(path: Path, error: yaml.MarkedYAMLError) -> str:
-    mark = error.problem_mark or error.context_mark
-    problem = str(error.problem)
+    mark = error.problem_mark
+    assert mark is not None
+    problem, lines = str(error.problem), str(mark.buffer).split("\n")
     if "'\\t'" in problem:
         problem = "YAML does not allow tabs here: use spaces"
-    elif "escape" in problem or "hexadecimal" in str(error.context) + problem:
+    elif spaces := [n for n, line in enumerate(lines[: mark.line + 1], 1) if "\xa0" in line]:
+        problem += f": line {spaces[-1]} has a no-break space, which must be a plain one"
+    elif "escape" in problem or "hexadecimal" in problem:
         problem += ": in a path, write / for \\, or use single quotes"
     elif error.context and error.context_mark:
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
-    return f"{path}:{mark.line + 1 if mark else 1}: {problem}"
+    return f"{path}:{mark.line + 1}: {problem}"

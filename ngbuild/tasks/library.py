@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import os
-import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from ngbuild import runtime
 from ngbuild.errors import PipelineError
 from ngbuild.tasks import scheduler
+from ngbuild.tasks.artifact import publish
 from ngbuild.tasks.build import Listener, building
 from ngbuild.tasks.project import Project
 from ngbuild.tasks.spec import (
@@ -65,8 +65,7 @@ def compile(
             raise build.errors[0]
         # A loaded model holds its files open, so it outlives this folder and the store.
         with tempfile.TemporaryDirectory(dir=build.site.store.drafts) as folder:
-            for name, digest in goal.result.outputs.items():
-                shutil.copyfile(build.site.store.blob(digest), Path(folder, Path(name).name))
+            publish(build.site.store, goal.result.outputs, Path(folder))
             return runtime.load(folder, threads=threads)
 
 

@@ -8,26 +8,46 @@ from pathlib import Path
 from typing import Any
 
 from ngbuild.errors import PipelineError
-from ngbuild.passes import INTERPRETER_LOWERING, NATIVE_LOWERING, OPTIMISATIONS, PASSES
+from ngbuild.passes import (
+    GPU_LOWERING,
+    INTERPRETER_LOWERING,
+    NATIVE_LOWERING,
+    OPTIMISATIONS,
+    PASSES,
+)
 from ngbuild.tasks.backends import BUILT_IN, NOT_IMPLEMENTED, Backend, built_in
 from ngbuild.tasks.document import Entry, read_document
 from ngbuild.tasks.project import NAME, Project, choose_target
 from ngbuild.tasks.spec import (
     FUNCTION,
     PRECISIONS,
+    REFERENCES,
     Gradient,
     ModelSpec,
+    Verification,
     choose,
     parse_source,
     variants,
 )
 from ngbuild.tasks.upkeep import parse_size
+from ngbuild.tasks.verification import parse_tolerance
 
-_FILE_KEYS = ("models", "targets", "passes")
-_MODEL_KEYS = ("source", "targets", "precision", "dims", "inputs", "outputs", "grad", "passes")
+_FILE_KEYS = ("models", "targets", "passes", "verify")
+_MODEL_KEYS = (
+    "source",
+    "targets",
+    "precision",
+    "dims",
+    "inputs",
+    "outputs",
+    "grad",
+    "passes",
+    "verify",
+)
 _PASSES_KEYS = ("order", "add", "disable", "options")
-_NOT_IMPLEMENTED_KEYS = ("remote", "verify")
-_LOWERING = {*NATIVE_LOWERING, *INTERPRETER_LOWERING}
+_VERIFY_KEYS = ("against", "inputs", "tolerance", "seed", "targets")
+_NOT_IMPLEMENTED_KEYS = ("remote",)
+_LOWERING = {*NATIVE_LOWERING, *GPU_LOWERING, *INTERPRETER_LOWERING}
 
 
 @dataclass(frozen=True)
@@ -45,8 +65,9 @@ def read_pipeline(path: Path) -> Project:
             raise top.get("models", document).error("no models are listed under `models:`")
         targets = {name: _target(name, entry) for name, entry in _named(top.get("targets")).items()}
         passes = _passes(top.get("passes"), _Passes())
+        verify = _verification(top["verify"], folder, targets) if "verify" in top else None
         models = {
-            name: _model(name, entry, folder, targets, passes)
+            name: _model(name, entry, folder, targets, passes, verify)
             for name, entry in _named(top["models"]).items()
         }
     except RecursionError:
@@ -92,12 +113,17 @@ def _target(name: str, entry: Entry) -> Backend:
 
 
 def _model(
-    name: str, entry: Entry, folder: Path, targets: Mapping[str, Backend], passes: _Passes
+    name: str,
+    entry: Entry,
+    folder: Path,
+    targets: Mapping[str, Backend],
+    passes: _Passes,
+    verify: Verification | None,
 ) -> ModelSpec:
     keys = _keys(entry, _MODEL_KEYS) if entry.is_mapping or entry.is_empty else {"source": entry}
     if "source" not in keys:
         raise entry.error("a model needs a `source`")
-    given: dict[str, Any] = {}
+    given: dict[str, Any] = {"verify": verify}
     for key, value in keys.items():
         with value.blamed():
             match key:
@@ -113,6 +139,8 @@ def _model(
                     given[key] = value.names()
                 case "grad":
                     given[key] = _gradient(value)
+                case "verify":
+                    given[key] = _verification(value, folder, targets)
     passes = _passes(keys.get("passes"), passes)
     places = {key: value.where for key, value in keys.items()} | dict(passes.places)
     given |= {"optimisations": passes.order, "options": passes.options, "places": places}
@@ -146,6 +174,29 @@ def _gradient(entry: Entry) -> Gradient:
     if len(keys) < 2 or not keys["wrt"].names():
         raise entry.error("it needs `of`, an output, and `wrt`, a list of inputs or weights")
     return Gradient(keys["of"].text(), keys["wrt"].names())
+
+
+def _verification(entry: Entry, folder: Path, own: Mapping[str, Backend]) -> Verification | None:
+    """A reference's name alone stands for `against`."""
+    if not entry.is_mapping and isinstance(switch := entry.plain(), bool):
+        return Verification() if switch else None
+    given: dict[str, Any] = {}
+    for key, value in (
+        _keys(entry, _VERIFY_KEYS) if entry.is_mapping else {"against": entry}
+    ).items():
+        with value.blamed():
+            match key:
+                case "against":
+                    given[key] = choose("reference", value.text(), REFERENCES)
+                case "inputs":
+                    given[key] = folder / value.text()
+                case "tolerance":
+                    given[key] = parse_tolerance(value.text())
+                case "seed":
+                    given[key] = value.natural()
+                case "targets":
+                    given[key] = _targets(value, own)
+    return Verification(**given)
 
 
 def _passes(entry: Entry | None, inherited: _Passes) -> _Passes:

@@ -18,11 +18,13 @@ from ngbuild.tasks.sources import weight_labels
 from ngbuild.tasks.spec import Gradient, ModelSpec
 from ngbuild.tasks.step import Site, Step
 from ngbuild.tasks.store import Result
+from ngbuild.tasks.verification import Verify
 
 
 def artifact_steps(spec: ModelSpec, imported: Step, target: Target, folder: Path | None) -> Package:
     path = (spec.name, target.name)
-    module = _passes(spec, imported, target)
+    reference = _Differentiate(spec, spec.grad, target, imported) if spec.grad else imported
+    module = _passes(spec, reference, target)
     made = target.backend.generate(path, module, spec.precision)
     files = {**made.files, "weights": Output(_weights(path, imported, made.program), "weights")}
 
@@ -43,12 +45,15 @@ def artifact_steps(spec: ModelSpec, imported: Step, target: Target, folder: Path
         return Action.of("package", inputs, options, labels=labels, data="ngbuild.emit.cpu.native")
 
     needs = [*(output.step for output in files.values()), made.bundle, module, imported]
-    return Package(path, list(dict.fromkeys(filter(None, needs))), describe, folder)
+    steps = list(dict.fromkeys(filter(None, needs)))
+    if spec.verify and target.name in (spec.verify.targets or [target.name]):
+        draft = Package((*path, "draft"), steps, describe, None)
+        steps.append(Verify(path, spec, imported, reference, draft))
+    return Package(path, steps, describe, folder)
 
 
-def _passes(spec: ModelSpec, imported: Step, target: Target) -> Step:
+def _passes(spec: ModelSpec, step: Step, target: Target) -> Step:
     """Chain the passes. Optimisations are not told the target, so targets share them."""
-    step = _Differentiate(spec, spec.grad, target, imported) if spec.grad else imported
     lowering = {"target": target.backend.description, "precision": spec.precision}
     chain: list[tuple[str, Mapping[str, Any]]] = [(name, {}) for name in spec.optimisations]
     chain += [(name, lowering) for name in target.backend.lowering]

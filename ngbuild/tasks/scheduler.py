@@ -19,8 +19,8 @@ from doit.reporter import ConsoleReporter, ZeroReporter
 from doit.runner import MThreadRunner
 from doit.task import DelayedLoader, Task
 
-from ngbuild.tasks.artifact import remove
 from ngbuild.tasks.build import Build, default_jobs
+from ngbuild.tasks.files import remove
 from ngbuild.tasks.project import Pair, Project
 from ngbuild.tasks.step import Stage, Step
 

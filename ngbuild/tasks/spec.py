@@ -15,6 +15,7 @@ from ngbuild.errors import PipelineError, suggestion
 from ngbuild.passes import OPTIMISATIONS
 
 PRECISIONS = ("fp32", "fast")
+REFERENCES = ("interpreter", "onnxruntime")
 MOST_VARIANTS = 256
 FUNCTION = re.compile(r"(?!\d)\w+(\.(?!\d)\w+)*:(?!\d)\w+")
 _HUB_FILE = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@(refs/pr/\d+|[^/]+))?/(.*[^/])")
@@ -50,6 +51,15 @@ class Gradient:
 
 
 @dataclass(frozen=True)
+class Verification:
+    against: str = REFERENCES[0]
+    inputs: Path | None = None  # an .npz file; by default they are generated
+    tolerance: float | None = None  # by default, what the precision promises
+    seed: int = 0
+    targets: tuple[str, ...] = ()  # by default, all
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     name: str
     source: Source
@@ -60,6 +70,7 @@ class ModelSpec:
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     grad: Gradient | None = None
+    verify: Verification | None = None
     optimisations: tuple[str, ...] = OPTIMISATIONS  # names, and references to the user's own
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by pass
     # Where the file sets `source`, `grad`, and each pass or its options, for later errors.

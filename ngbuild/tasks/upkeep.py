@@ -8,7 +8,6 @@ from __future__ import annotations
 import fcntl
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -21,6 +20,8 @@ from ngbuild.tasks.store import BLOCK, Store, locked
 DEFAULT_CAP = "10G"
 _EVICTABLE = ("actions", "notes", "stamps")
 _RECORDS = (*_EVICTABLE, "pins")
+_OPENING = b"total "  # a ledger that does not start with one is incomplete
+_LONGEST_LEDGER = 2000  # lines
 _HEADROOM = 0.8  # shrinking to the cap itself would mean shrinking after every build
 
 
@@ -100,39 +101,42 @@ def shrink(store: Store, size: int) -> None:
             path.unlink(missing_ok=True)
     for blob in blobs.keys() - kept:
         blob.unlink(missing_ok=True)
-    _sweep(store, total)
+    _sweep(store)
+    _open_ledger(store, total)
 
 
 def clear(store: Store) -> None:
     """Remove everything. Needs the lock."""
     for kind in ("blobs", *_RECORDS):
-        shutil.rmtree(store.root / kind, ignore_errors=True)
-    _sweep(store, 0)
+        files.remove(store.root / kind)
+    _sweep(store)
+    _open_ledger(store, 0)
 
 
 def tidy(store: Store, cap: int) -> None:
     """After a build, enforce the cap. If others are building, leave it to the last of them."""
     with suppress(OSError), locked(store.lock, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        _sweep(store)
         try:
-            total = sum(map(int, store.ledger.read_bytes().split()))
+            _, lines = store.ledger.read_bytes().split(_OPENING)
+            sizes = list(map(int, lines.split()))
         except (OSError, ValueError):
-            total = usage(store).bytes
-        if total > cap:
+            sizes = [usage(store).bytes]
+            _open_ledger(store, sum(sizes))
+        if sum(sizes) > cap:
             shrink(store, int(cap * _HEADROOM))
-        else:
-            _sweep(store, total)
+        elif len(sizes) > _LONGEST_LEDGER:
+            _open_ledger(store, sum(sizes))
 
 
-def _sweep(store: Store, total: int) -> None:
-    """Remove what killed builds left, and start the ledger again from `total`."""
+def _sweep(store: Store) -> None:
+    """Remove what killed builds left."""
     for leftover in store.drafts.iterdir():
-        if leftover.is_dir():
-            shutil.rmtree(leftover, ignore_errors=True)
-        else:
-            leftover.unlink(missing_ok=True)
-    with store.ledger.open("a") as ledger:
-        ledger.truncate(0)
-        ledger.write(f"{total}\n")
+        files.remove(leftover)
+
+
+def _open_ledger(store: Store, total: int) -> None:
+    store.ledger.write_bytes(b"%s%d\n" % (_OPENING, total))
 
 
 def _listing(store: Store, kind: str) -> dict[Path, os.stat_result]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import queue
 import signal
 import sys
+import tempfile
 import threading
 import traceback
 from importlib import machinery
@@ -51,6 +53,7 @@ def serve(requests_descriptor: int, replies_descriptor: int) -> None:
     ]
     sys.path_hooks.insert(0, machinery.FileFinder.path_hook(*loaders))
     sys.path_importer_cache.clear()
+    gc.set_threshold(100_000)  # graphs are millions of objects, and few of them are garbage
     for descriptor in (requests_descriptor, replies_descriptor):
         os.set_inheritable(descriptor, False)
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -75,6 +78,7 @@ def _answer(request: dict[str, Any]) -> dict[str, Any]:
         os.environ.clear()
         os.environ.update(request["environment"])
     store = Store([Path(layer) for layer in request["store"]])
+    tempfile.tempdir = str(store.drafts)  # where what a kill leaves behind is swept up
     call = Call(store, request["inputs"], request["options"], request["places"])
     try:
         facts = resolve(request["function"])(call)

@@ -40,11 +40,16 @@ def _as_model(value: Any, options: ImportOptions) -> Model:
         model: Model = value.to_model(options)
         return model
     if type(value).__name__ == "ModelProto":
+        from google.protobuf.message import EncodeError
+
         from ngbuild.frontends import onnx
 
         with tempfile.TemporaryDirectory(prefix="ngbuild-") as folder:
             path = Path(folder, "model.onnx")
-            path.write_bytes(value.SerializeToString())
+            try:
+                path.write_bytes(value.SerializeToString())
+            except (EncodeError, ValueError):
+                raise ModelError("a model over 2 GB must be saved with external data") from None
             try:
                 return onnx.load(path, options)
             except ModelError as error:

@@ -24,21 +24,29 @@ _load = lru_cache(maxsize=1)(load_module)
 
 
 def run(call: Call) -> None:
-    reference, before = call.options["pass"], _load(call.read("module"))
+    reference, data = call.options["pass"], call.read("module")
     if project := call.places.get("project"):
+        before = load_module(data)  # a copy of its own, in case it does not leave it alone
         with user_code(reference, project) as definition:
             after = _configured(definition, call.options)(before)
     else:
         module, _, name = reference.partition(":")
+        before = _load(data)
         after = _configured(getattr(importlib.import_module(module), name), call.options)(before)
     if not isinstance(after, Module):
         raise BuildError(f"{reference} must return a Module, not {type(after).__name__}")
-    try:
-        verify_rewrite(before, after)
-    except GraphError as error:
-        raise BuildError(f"{reference} broke the graph: {error}") from None
-    call.write("module", call.read("module") if after is before else dump_module(after))
+    if project or _identity(after) != _identity(before):
+        try:
+            verify_rewrite(before, after)
+        except GraphError as error:
+            raise BuildError(f"{reference} broke the graph: {error}") from None
+        data = dump_module(after)
+    call.write("module", data)
     call.write("signature", _signature(after))
+
+
+def _identity(module: Module) -> list[int]:
+    return list(map(id, (*module.graphs, module.weights_program)))
 
 
 def _signature(module: Module) -> bytes:

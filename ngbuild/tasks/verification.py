@@ -1,0 +1,64 @@
+"""The step that a model's `verify` key puts between making an artifact and publishing it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ngbuild.errors import PipelineError
+from ngbuild.tasks.action import Action
+from ngbuild.tasks.sources import source_file, weight_labels
+from ngbuild.tasks.spec import ModelSpec, Verification
+from ngbuild.tasks.step import Site, Step
+
+
+class Verify(Step):
+    """`reference` has the unoptimised module, and `draft` the files of the artifact."""
+
+    def __init__(
+        self, path: Sequence[str], spec: ModelSpec, imported: Step, reference: Step, draft: Step
+    ) -> None:
+        needs = list(dict.fromkeys([draft, reference, imported]))
+        super().__init__("package", (*path, "verify"), needs, where=spec.places.get("verify", ""))
+        self._spec, self._imported, self._reference, self._draft = spec, imported, reference, draft
+
+    def identify(self, site: Site) -> Action:
+        settings = self._spec.verify or Verification()
+        labels = weight_labels(self._imported.result)
+        inputs = {name: self._imported[name] for name in labels}
+        for name, digest in self._draft.result.outputs.items():
+            inputs[f"file/{name}"], labels[f"file/{name}"] = digest, name
+        inputs["module"], labels["module"] = self._reference["module"], "the graph"
+        if settings.inputs:
+            if not settings.inputs.is_file():
+                raise PipelineError(f"{settings.inputs}: the file does not exist")
+            inputs["npz"] = site.store.put(settings.inputs.read_bytes())
+            labels["npz"] = settings.inputs.name
+        options = {key: getattr(settings, key) for key in ("against", "tolerance", "seed")}
+        options["precision"] = self._spec.precision
+        if (onnx := onnx_reference(self._spec, settings)) is None:
+            return Action.of("verify", inputs, options, labels=labels)
+        assert self._imported.action  # whose key holds every file that onnxruntime will read
+        options["source"] = self._imported.action.key
+        action = Action.of("verify", inputs, options, labels=labels, loads=["onnxruntime"])
+        return replace(action, places={"onnx": str(onnx)})
+
+
+def onnx_reference(spec: ModelSpec, settings: Verification) -> Path | None:
+    """The file for onnxruntime to run, if it is the reference."""
+    if settings.against != "onnxruntime":
+        return None
+    if (path := source_file(spec)) is None or path.suffix.lower() != ".onnx":
+        raise PipelineError(f"onnxruntime needs an .onnx file, and {spec.name} has none")
+    return path
+
+
+def parse_tolerance(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise PipelineError(f"{text!r} is not a tolerance: give a number such as 1e-3")
