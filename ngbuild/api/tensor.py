@@ -101,6 +101,16 @@ def _operator(
     return method
 
 
+def _reduction(name: str) -> Callable[..., Tensor]:
+    def method(self: Tensor, *axis: Any, **options: Any) -> Tensor:
+        from ngbuild.api import reductions  # they are defined in terms of Tensor
+
+        function: Callable[..., Tensor] = getattr(reductions, name)
+        return function(self, *axis, **options)
+
+    return method
+
+
 class Tensor:
     """A value that a graph will compute. It has a shape and a type, but no contents yet."""
 
@@ -143,6 +153,9 @@ class Tensor:
     def transpose(self, *axes: Ints) -> Tensor:
         perm = sum(map(ints, axes), ()) if axes else range(self.ndim)[::-1]
         return Tensor(self._graph, build.transpose(self._value, perm))
+
+    sum, prod, mean, var = map(_reduction, ("sum", "prod", "mean", "var"))
+    max, min, argmax, argmin = map(_reduction, ("max", "min", "argmax", "argmin"))
 
     def __getitem__(self, index: Any) -> Tensor:
         items = index if isinstance(index, tuple) else (index,)

@@ -59,6 +59,7 @@ def load(path: Path, options: ImportOptions) -> Model:
         raise ModelError(f"{path}: {error}") from None
     except (
         zipfile.BadZipFile,
+        AttributeError,
         EOFError,
         LookupError,
         RuntimeError,

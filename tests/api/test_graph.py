@@ -132,6 +132,7 @@ def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
 EDITS = {
     "upgrade ngbuild": lambda header: header.update(format=2),
     "names do not match": lambda header: header["names"]["inputs"].append("more"),
+    "is damaged": lambda header: header.update(names=[]),
     "not distinct": lambda header: header["names"].update(outputs=["y", "y"]),
     "weights do not match": lambda header: header["weights"][0][1].append(10**12),
 }

@@ -52,6 +52,8 @@ EXPRESSIONS = [
     lambda lib, x, n: lib.max(x, axis=1) - lib.min(x) + lib.sum(x, axis=())[:, 0],
     lambda lib, x, n: lib.mean(n, axis=1) + lib.var(x, axis=(0, 2)),
     lambda lib, x, n: lib.argmax(x) + lib.argmin(x, axis=-1),
+    lambda lib, x, n: x.sum(0) * x.mean(axis=1, keepdims=True) + x.var() - x.prod(0),
+    lambda lib, x, n: n.max(0) * n.min() + n.argmax(axis=0) - n.argmin(),
     lambda lib, x, n: lib.tensordot(x, x[0]),
     lambda lib, x, n: lib.tensordot(x, x[0], 0),
     lambda lib, x, n: lib.tensordot(x, x, ([2, 0], [2, 0])),

@@ -67,6 +67,16 @@ def test_products_and_convolutions_have_their_own_kind_as_gradients():
     assert sorted(op for op in ops(graph) if op not in views) == ["conv"] * 3 + ["matmul"] * 3
 
 
+def test_the_gradient_of_a_split_is_a_concat():
+    graph = differentiated(
+        """graph(%x: f32[4]) {
+            %a = slice(%x, starts=[0], strides=[1], shape=[2])
+            %b = slice(%x, starts=[2], strides=[1], shape=[2]) %y = mul(%a, %b) return %y }""",
+        ("input", 0),
+    )
+    assert graph.outputs[1].op == "concat"
+
+
 X = np.array([0.0, 2.0, 2.0, -1.0])
 CONVENTIONS = {
     "stop_gradient": (lambda x: x * ng.stop_gradient(x), X),

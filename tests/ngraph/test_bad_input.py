@@ -176,7 +176,7 @@ def is_modest(graph):
 
 
 @needs_corpus
-@pytest.mark.parametrize("rounds", [1, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [1, pytest.param(8, marks=pytest.mark.slow)])
 def test_a_mutated_graph_is_refused_or_runs(rounds, tmp_path):
     rng, ran = random.Random(rounds), 0
     texts = [

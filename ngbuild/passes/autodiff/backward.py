@@ -1,11 +1,13 @@
 """Carry gradients from results back to operands, rule by rule."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 
 from ngbuild.ir import Graph, Kind, Node, Value
 from ngbuild.ir.graph import originating, postorder
 from ngbuild.ir.interpreter import decomposition
 from ngbuild.passes.autodiff.rule import RULES, Gradients, Step
+from ngbuild.passes.autodiff.sums import total
 
 
 def influenced(nodes: Iterable[Node], sources: Iterable[Value]) -> set[Value]:
@@ -21,22 +23,26 @@ def pull_back(outputs: Sequence[Value], deltas: Gradients, wrt: Sequence[Value])
     """The gradient for each of `wrt`, given those of `outputs`. None where none arrives."""
     nodes = postorder(outputs)
     active = {value for value in influenced(nodes, wrt) if value.dtype.is_float}
-    totals: dict[Value, Value] = {}
+    arrived: dict[Value, list[Value]] = {}
 
     def accumulate(values: Sequence[Value], gradients: Gradients) -> None:
         for value, gradient in zip(values, gradients, strict=True):
             if gradient is not None and value in active:
                 assert gradient.type == value.type, f"{value} got a gradient of {gradient.type}"
-                totals[value] = totals[value] + gradient if value in totals else gradient
+                arrived.setdefault(value, []).append(gradient)
+
+    @cache
+    def gradient_of(value: Value) -> Value | None:
+        return total(arrived[value]) if value in arrived else None
 
     accumulate(outputs, deltas)
     for node in reversed(nodes):
-        if node.operands and any(result in totals for result in node.results):
+        if node.operands and any(result in arrived for result in node.results):
             wanted = tuple(operand in active for operand in node.operands)
-            step = Step(node, tuple(map(totals.get, node.results)), wanted)
             with originating(node.origin):
+                step = Step(node, tuple(map(gradient_of, node.results)), wanted)
                 accumulate(node.operands, _differentiate(step))
-    return [totals.get(value) for value in wrt]
+    return list(map(gradient_of, wrt))
 
 
 def _differentiate(step: Step) -> Gradients:
