@@ -11,18 +11,21 @@ from ngbuild.emit import maths
 from ngbuild.emit.loop import Builder, Index, IndexLike, Pointer, Register
 from ngbuild.emit.loop.index import Place, flatten, unflatten
 from ngbuild.ir import Graph, Node, Value
-from ngbuild.ir.fusion import is_elemental, is_pointwise
+from ngbuild.ir.fusion import anchor_of, is_pointwise
 
 
 class Body:
-    def __init__(self, graph: Graph, builder: Builder | None = None) -> None:
+    def __init__(
+        self, graph: Graph, builder: Builder | None = None, pointers: Sequence[Pointer] = ()
+    ) -> None:
+        """`pointers` are the inputs and then the output. By default they are new arguments."""
         self.builder = builder = builder or Builder()
         (self.result,) = graph.outputs
-        self.inputs = {
-            parameter: builder.argument(parameter.dtype) for parameter in graph.parameters
-        }
-        self.output = builder.argument(self.result.dtype)
-        self.anchor = next((node for node in graph.nodes if not is_elemental(node)), None)
+        *inputs, self.output = pointers or [
+            builder.argument(x.dtype) for x in (*graph.parameters, self.result)
+        ]
+        self.inputs = dict(zip(graph.parameters, inputs, strict=True))
+        self.anchor = anchor_of(graph)
         self._moves: list[Node] = []  # the epilogue's reshapes and transposes
         self._epilogue: set[Value] = set(self.anchor.results if self.anchor else ())
         for node in graph.nodes:

@@ -3,11 +3,13 @@
 A body has one output and at most one *anchor*, the op that dictates its loops. Every other op is
 *elemental*: any one element of it can be computed on its own, on demand. Those that depend on the
 anchor form its *epilogue*, and turn each of its elements into exactly one element of the output.
+
+On CPUs, the `chain` pass may also nest a whole fusion in a body, as the image that a window reads.
 """
 
 from enum import Enum, auto
 
-from ngbuild.ir.graph import Node
+from ngbuild.ir.graph import Graph, Node
 from ngbuild.ir.op import Kind
 
 
@@ -42,6 +44,10 @@ def is_elemental(node: Node) -> bool:
         or node.op.kind is Kind.VIEW
         or node.op.name in ("gather", "iota", "constant")
     )
+
+
+def anchor_of(body: Graph) -> Node | None:
+    return next((node for node in reversed(body.nodes) if not is_elemental(node)), None)
 
 
 def takes_epilogue(anchor: Node) -> bool:

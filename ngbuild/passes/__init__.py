@@ -28,6 +28,7 @@ PASSES: dict[str, str] = {
     "gpu-forms": "ngbuild.passes.gpu_forms:GpuForms",
     "split-weights": "ngbuild.passes.split_weights:SplitWeights",
     "fuse": "ngbuild.passes.fuse:Fuse",
+    "chain": "ngbuild.passes.chain:Chain",
     "align": "ngbuild.passes.align:Align",
 }
 
@@ -51,6 +52,6 @@ OPTIMISATIONS = (
     "dce",
 )
 # What turns an optimised graph into kernels. These run in this order, and can only be configured.
-NATIVE_LOWERING = ("lower", "pack", "split-weights", "fuse")
+NATIVE_LOWERING = ("lower", "pack", "split-weights", "fuse", "chain")
 GPU_LOWERING = ("lower", "gpu-forms", "split-weights", "fuse", "align")
 INTERPRETER_LOWERING = ("split-weights",)

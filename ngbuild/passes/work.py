@@ -17,6 +17,8 @@ def work(body: Graph) -> Work:
     if main is None:
         return Work("copy", " ".join(map(str, body.output_types)), 0, moved)
     op = "elementwise" if main.op.kind is Kind.ELEMENTWISE else main.op.name
+    if op == "fusion":  # a product that is chained to a window
+        op = "+".join(node.op.name for node in body.walk() if _rank(node) == 4 and node is not main)
     operands = " ".join(str(x.type) for x in main.operands[:2])
     return Work(op, f"{operands} -> {main.results[0].type}".lstrip(), sum(flops.values()), moved)
 

@@ -138,6 +138,24 @@ def conv_with_filters_as_input(e, dtype):
     )
 
 
+@case(
+    strided={"taps": 3, "strides": (2, 2), "padding": SAME},
+    dilated={"taps": 5, "dilations": (2, 1), "padding": [(11, 3), (2, 2)]},
+    skipping_rows={"taps": 2, "strides": (3, 1)},
+)
+def expansion_then_depthwise(e, taps, **geometry):
+    x = relu(build.conv(e.input(2, 61, 58, 10), e.weight(1, 1, 10, 45)) + e.weight(45))
+    return relu(build.conv(x, e.weight(taps, taps, 1, 45), groups=45, **geometry) + e.weight(45))
+
+
+@case()
+def conv_then_pool(e):
+    x = relu(
+        build.conv(e.input(1, 70, 75, 3), e.weight(3, 3, 3, 64), padding=SAME) + e.input(70, 75, 1)
+    )
+    return build.reduce_window(x, "max", (1, 3, 3, 1), (1, 2, 2, 1), [(0, 0), *SAME, (0, 0)])
+
+
 @case()
 def channels_first_network(e):
     def layer(x, *filters):

@@ -15,7 +15,7 @@ from ngbuild.passes.plan_memory import plan_memory
 from ngbuild.runtime import load
 from tests.runtime.artifacts import write_artifact
 
-HOST = resolve("cpu")
+HOST = dataclasses.replace(resolve("cpu"), l1=32 << 10, l2=512 << 10)  # the same plans anywhere
 
 _support_object = cache(link.support_object)
 _compile_object = cache(llvm.compile_object)

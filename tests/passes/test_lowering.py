@@ -99,6 +99,8 @@ PLANS = {
     "bias, activation and residual": (CASES["linear-ragged"], ["packed_matmul"]),
     "activation and transpose": (CASES["matmul_into_heads"], ["packed_matmul"]),
     "convolution": (CASES["conv-strided"], ["packed_conv"]),
+    "pooling": (CASES["conv_then_pool"], ["pad", "packed_conv", "fusion+reduce_window"]),
+    "depthwise": (CASES["expansion_then_depthwise-strided"], ["packed_matmul", "fusion+conv"]),
     "attention": (CASES["attention-padded"], ["attention"]),
     "embedding and norm": (
         lambda e: apply(

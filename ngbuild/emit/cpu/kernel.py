@@ -6,6 +6,7 @@ from ngbuild.emit.body import Body
 from ngbuild.emit.cpu.printer import print_kernel
 from ngbuild.emit.cpu.schedules import (
     attention,
+    chain,
     product,
     quantised,
     reduction,
@@ -22,12 +23,12 @@ from ngbuild.ir import Graph, Node
 from ngbuild.ir.serial import digest
 
 SCHEDULES: dict[str, Callable[[Body, Node, CpuTarget], None]] = {
-    "packed_matmul": product.matmul,
+    "packed_matmul": product.product,
     "quantised_matmul": quantised.matmul,
-    "packed_conv": product.conv,
+    "packed_conv": product.product,
     "winograd_conv": winograd.conv,
-    "conv": window.depthwise_conv,
-    "reduce_window": window.pool,
+    "conv": window.slide,
+    "reduce_window": window.slide,
     "attention": attention.attention,
     "softmax": rows.softmax,
     "layer_norm": rows.norm,
@@ -47,7 +48,9 @@ SCHEDULES: dict[str, Callable[[Body, Node, CpuTarget], None]] = {
 
 def kernel_source(graph: Graph, target: CpuTarget) -> str:
     body = Body(graph)
-    if body.anchor:
+    if body.anchor and body.anchor.operands[0].op == "fusion":
+        chain.chain(body, body.anchor, target)
+    elif body.anchor:
         SCHEDULES[body.anchor.op.name](body, body.anchor, target)
     else:
         result = body.result

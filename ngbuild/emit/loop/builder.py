@@ -28,6 +28,7 @@ class Builder:
         self.constants: dict[Register, float] = {}  # the number in every lane of each
         self._numbers = count()
         self._block: list[ir.Statement] = []
+        self._accesses: list[tuple[Pointer, Index]] = []
 
     # Memory
 
@@ -66,6 +67,7 @@ class Builder:
     def load(self, pointer: Pointer, offset: IndexLike = 0) -> Register:
         """Read one element for each lane of `offset`."""
         offset = Index.of(offset)
+        self._accesses.append((pointer, offset))
         if offset.is_contiguous:
             return self._load(self.advance(pointer, offset), offset.lanes)
         lanes = range(offset.lanes)
@@ -79,6 +81,7 @@ class Builder:
     def store(self, pointer: Pointer, offset: IndexLike, value: Register) -> None:
         offset = Index.of(offset)
         assert value.dtype == pointer.dtype
+        self._accesses.append((pointer, offset))
         if offset.is_contiguous:
             value = self.spread(value, offset.lanes)
             self._block.append(ir.Store(self.advance(pointer, offset), value))
@@ -238,6 +241,16 @@ class Builder:
         with self._inside(discarded):
             write()
         return _weight(discarded)
+
+    def accesses(self, write: Callable[[], object]) -> list[tuple[Pointer, Index]]:
+        """Where a function would load and store here, as far as that is known before it runs."""
+        first, newest = len(self._accesses), next(self._numbers)
+        self.cost(write)
+        return [
+            (pointer, offset)
+            for pointer, offset in self._accesses[first:]
+            if max([pointer.number, *(x.number for x in offset.registers())]) < newest
+        ]
 
     def anywhere(self, length: int) -> Index:
         """An unknown position along an axis, for use in `cost`."""

@@ -8,7 +8,7 @@ vector is an atom too, which shows at a glance whether an access is contiguous.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -142,6 +142,13 @@ class Index:
             ),
             Index(self.constant % divisor, ((a, f) for a, f in terms if f % divisor)),
         )
+
+    def registers(self) -> Iterator[Register]:
+        for atom in self.terms:
+            if isinstance(atom, Variable):
+                yield atom.register
+            elif isinstance(atom, Quotient):
+                yield from atom.dividend.registers()
 
     @property
     def is_contiguous(self) -> bool:

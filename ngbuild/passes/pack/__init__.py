@@ -48,12 +48,13 @@ class Pack:
                 return None
             is_static = node.operands[1] in statics
             if node.op.name == "matmul":
-                return self._matmul(*node.operands, is_static)
+                return self._matmul(node, is_static)
             return conv_forms.simpler(node) or self._conv(node, is_static)
 
         return module.map(lambda graph: simplify(rewrite(graph, rule)))
 
-    def _matmul(self, a: Value, b: Value, is_static: bool) -> Value:
+    def _matmul(self, node: Node, is_static: bool) -> Value:
+        a, b = node.operands
         depth, columns = b.shape[-2:]
         may_quantise = self.precision == "fast" and self.target.triple.startswith("x86")
         suits = is_static and b.rank == 2 and b.dtype is DType.F32 and depth % 2 == 0

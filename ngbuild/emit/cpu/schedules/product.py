@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
 from ngbuild.emit.body import Body
 from ngbuild.emit.cpu.schedules.loops import in_parallel, lanes_of, pieces
 from ngbuild.emit.cpu.schedules.tile import (
+    TALLEST,
     Lookahead,
     MultiplyAdd,
     RowTiles,
     Tile,
     columns_of,
     multiply_add,
+    prefetch_epilogue,
 )
 from ngbuild.emit.cpu.schedules.window import inside
 from ngbuild.emit.cpu.target import CpuTarget
@@ -41,7 +43,15 @@ class Problem:
     step: MultiplyAdd = multiply_add
 
 
-def matmul(body: Body, node: Node, target: CpuTarget) -> None:
+def product(body: Body, node: Node, target: CpuTarget) -> None:
+    Product(body, node, target, problem_of(body, node)).write()
+
+
+def problem_of(body: Body, node: Node) -> Problem:
+    return _matmul(body, node) if node.op.name == "packed_matmul" else _conv(body, node)
+
+
+def _matmul(body: Body, node: Node) -> Problem:
     (a, panels), (pointer, _), shape = node.operands, body.pointers(node), node.result.shape
     rows, depth = math.prod(a.shape[:-1]) // math.prod(panels.shape[:-3]), a.shape[-1]
 
@@ -51,10 +61,10 @@ def matmul(body: Body, node: Node, target: CpuTarget) -> None:
     def finish(matrix: Index, row: Index, column: Index, sums: Register) -> None:
         body.finish((*unflatten(matrix * rows + row, shape[:-1]), column), sums)
 
-    Product(body, node, target, Problem(rows, depth, find_run, finish)).write()
+    return Problem(rows, depth, find_run, finish)
 
 
-def conv(body: Body, node: Node, target: CpuTarget) -> None:
+def _conv(body: Body, node: Node) -> Problem:
     builder, (x, panels), (pointer, _) = body.builder, node.operands, body.pointers(node)
     groups, pixels = panels.shape[0], node.result.shape[:-1]
     window, depth = list(node["window"]), x.shape[-1] // groups
@@ -76,8 +86,25 @@ def conv(body: Body, node: Node, target: CpuTarget) -> None:
         body.finish((*unflatten(row, pixels), group * node["columns"] + column), sums)
 
     overlap = max(1, node["window"][-1] / node["strides"][-1])
-    problem = Problem(math.prod(pixels), run, find_run, finish, math.prod(window), overlap)
-    Product(body, node, target, problem).write()
+    return Problem(math.prod(pixels), run, find_run, finish, math.prod(window), overlap)
+
+
+@dataclass(frozen=True)
+class _Stage:
+    taps: range
+    run: range  # the part of each tap's run
+    is_first: bool
+    is_last: bool
+
+
+@dataclass(frozen=True)
+class _Spot:
+    """Where a tile lies."""
+
+    matrix: Index
+    row: Index
+    height: int
+    panel: Index
 
 
 class Product:
@@ -93,40 +120,47 @@ class Product:
         self.matrices, self.dtype = math.prod(batch), self.weights.dtype
         self.lanes = lanes_of(self.dtype, target)
         self.tiles = RowTiles.fitting(problem.rows, ceil_div(self.width, self.lanes), target)
-        self.spill = self.builder.scratch(self.dtype, self.tiles.height * self.width)
+        self.spill = self.builder.scratch(self.dtype, TALLEST * self.width)
 
     def write(self) -> None:
-        builder, tiles, stages = self.builder, self.tiles, self._stages()
-        sums = self.matrices * self.panels * tiles.rows * self.width
-        partial = builder.scratch(self.dtype, sums if len(stages) > 1 else 0, shared=True)
-        for stage, (taps, run) in enumerate(stages):
-            depth = len(taps) * len(run)
-            blocks = self._blocks(depth)
-            cost = (depth + 8) * tiles.rows * self.width // self.lanes // blocks
-            for unit in in_parallel(builder, self.matrices * blocks * self.panels, cost):
-                matrix, block, panel = unflatten(unit, (self.matrices, blocks, self.panels))
-                first, last = block * tiles.count // blocks, (block + 1) * tiles.count // blocks
-                which = matrix * self.panels + panel
-                for number, row, height in tiles.each(builder, first, last):
-                    tile = Tile(
-                        builder, self.dtype, height, self.width, self.lanes, self.problem.step
-                    )
-                    for tap in builder.loop(taps.start, taps.stop):
-                        rows = [self.problem.find_run(matrix, row + i, tap) for i in range(height)]
-                        reader = number - first, tiles.count // blocks
-                        self._multiply(
-                            tile, rows, which * self.depth + tap * self.problem.run, run, reader
-                        )
-                    kept = builder.advance(partial, (which * tiles.rows + row) * self.width)
-                    if stage > 0:
-                        tile.add(kept)
-                    if stage < len(stages) - 1:
-                        tile.store(kept, self.width)
-                    else:
-                        self._finish(tile, matrix, row, panel)
+        stages = self._stages()
+        sums = self.matrices * self.panels * self.tiles.rows * self.width
+        partial = self.builder.scratch(self.dtype, sums if len(stages) > 1 else 0, shared=True)
+        for stage in stages:
+            self._write_stage(stage, partial)
 
-    def _stages(self) -> list[tuple[range, range]]:
-        """The taps of each stage, and its part of their runs."""
+    def write_rows(self, first: Index, count: int, panel: Index) -> None:
+        """Compute some rows of one panel, within a task that the caller has begun."""
+        whole = _Stage(range(self.problem.taps), range(self.problem.run), True, True)
+        tiles = RowTiles.fitting(count, ceil_div(self.width, self.lanes), self.target)
+        for _, row, height in tiles.each(self.builder):
+            spot = _Spot(Index(), first + row, height, panel)
+            self._finish(spot, self._multiply(spot, whole))
+
+    def _write_stage(self, stage: _Stage, partial: Pointer) -> None:
+        builder, tiles, depth = self.builder, self.tiles, len(stage.taps) * len(stage.run)
+        blocks = self._blocks(depth)
+        cost = (depth + 8) * tiles.rows * self.width // self.lanes // blocks
+        for unit in in_parallel(builder, self.matrices * blocks * self.panels, cost):
+            matrix, block, panel = unflatten(unit, (self.matrices, blocks, self.panels))
+            first, last = block * tiles.count // blocks, (block + 1) * tiles.count // blocks
+            for number, row, height in tiles.each(builder, first, last):
+                spot = _Spot(matrix, row, height, panel)
+                if stage.is_last:
+                    self._prefetch_for_next_panel(spot)
+                # With few rows the weights pass as one quick stream, which hardware fetches best.
+                turn = (number - first, tiles.count // blocks) if tiles.rows > 2 else None
+                tile = self._multiply(spot, stage, turn)
+                place = flatten([matrix, panel, row], [self.matrices, self.panels, tiles.rows])
+                kept = builder.advance(partial, place * self.width)
+                if not stage.is_first:
+                    tile.add(kept)
+                if stage.is_last:
+                    self._finish(spot, tile)
+                else:
+                    tile.store(kept, self.width)
+
+    def _stages(self) -> list[_Stage]:
         problem, size = self.problem, self.dtype.itemsize
         row_bytes, panel_bytes = self.depth * size, self.depth * self.width * size
         # Stages cost a pass over the sums each, which pays only where the cache would overflow.
@@ -137,36 +171,49 @@ class Product:
         length = problem.taps if problem.taps > 1 else problem.run
         count = min(count, length, _MOST_STAGES)
         parts = [range(*ends) for ends in pairwise(length * i // count for i in range(count + 1))]
-        return [
+        cuts = [
             (part, range(problem.run)) if problem.taps > 1 else (range(1), part) for part in parts
         ]
+        return [_Stage(*cut, cut is cuts[0], cut is cuts[-1]) for cut in cuts]
 
     def _blocks(self, depth: int) -> int:
         size, target = self.dtype.itemsize, self.target
         row_bytes, room = depth * size / self.problem.overlap, target.l2 // 2
         if depth * self.columns * size <= room:
             # The weights stay in L2, so going over them again is cheap: rows may as well fit L1.
-            row_bytes, room = row_bytes + self.columns * size, target.l1 // 2
+            row_bytes, room = row_bytes + self.columns * size, target.l1
         return ceil_div(self.tiles.count, max(2, int(room / row_bytes) // self.tiles.height))
 
-    def _multiply(
-        self,
-        tile: Tile,
-        rows: Sequence[Pointer],
-        start: Index,
-        run: range,
-        reader: tuple[Index, int],
-    ) -> None:
-        advance = self.builder.advance
-        weights = advance(self.weights, (start + run.start) * self.width)
-        ahead = Lookahead(advance(weights, self.depth * self.width), *reader)  # the next panel
-        tile.multiply([advance(row, run.start) for row in rows], weights, len(run), ahead=ahead)
+    def _multiply(self, spot: _Spot, stage: _Stage, turn: tuple[Index, int] | None = None) -> Tile:
+        """`turn` says which of how many tiles this is, among those that fetch the next panel."""
+        builder, problem, size = self.builder, self.problem, self.depth * self.width
+        tile = Tile(builder, self.dtype, spot.height, self.width, self.lanes, problem.step)
+        panel = builder.advance(self.weights, (spot.matrix * self.panels + spot.panel) * size)
+        for tap in builder.loop(stage.taps.start, stage.taps.stop):
+            runs = [problem.find_run(spot.matrix, spot.row + i, tap) for i in range(spot.height)]
+            runs = [builder.advance(run, stage.run.start) for run in runs]
+            weights = builder.advance(panel, (tap * problem.run + stage.run.start) * self.width)
+            ahead = Lookahead(builder.advance(weights, size), *turn) if turn else None
+            tile.multiply(runs, weights, len(stage.run), ahead=ahead)
+        return tile
 
-    def _finish(self, tile: Tile, matrix: Index, row: Index, panel: Index) -> None:
-        builder, sums = self.builder, tile.results()
+    def _prefetch_for_next_panel(self, spot: _Spot) -> None:
+        column = spot.panel * self.width + Index.lane(self.lanes)
+
+        def finish() -> None:
+            for i in range(spot.height):
+                self.problem.finish(
+                    spot.matrix, spot.row + i, column, self.builder.constant(0, self.dtype)
+                )
+
+        if self.columns > self.width and self.tiles.count > 1:
+            prefetch_epilogue(self.builder, finish, range(self.width, 2 * self.width))
+
+    def _finish(self, spot: _Spot, tile: Tile) -> None:
+        builder, sums, panel = self.builder, tile.results(), spot.panel
 
         def finish(line: IndexLike, column: Index, total: Register) -> None:
-            self.problem.finish(matrix, row + line, column, total)
+            self.problem.finish(spot.matrix, spot.row + line, column, total)
 
         column = panel * self.width + tile.columns[0]
         is_cheap = (

@@ -12,7 +12,7 @@ from ngbuild.ir import DType
 
 _UNROLL = 4
 _CHAINS = 8  # two FMA pipes, each four cycles deep, need this many independent sums
-_TALLEST = 8  # more rows would run out of registers for their addresses
+TALLEST = 8  # more rows would run out of registers for their addresses
 _LINE = 64
 
 MultiplyAdd = Callable[[Register, Register, Register], Register]
@@ -32,7 +32,7 @@ class RowTiles:
     @staticmethod
     def fitting(rows: int, vectors: int, target: CpuTarget) -> RowTiles:
         """Registers hold the sums, one row of the panel, and one broadcast factor."""
-        tallest = min(_TALLEST, (target.registers - vectors - 1) // vectors)
+        tallest = min(TALLEST, (target.registers - vectors - 1) // vectors)
         return RowTiles(rows, ceil_div(rows, tallest))
 
     @property
@@ -66,6 +66,17 @@ class Lookahead:
     start: Pointer
     reader: Index
     readers: int
+
+
+def prefetch_epilogue(builder: Builder, finish: Callable[[], object], elements: range) -> None:
+    """Fetch what lies a range of elements past each vector that `finish` would load or store.
+
+    A tile's rows are far apart, which the hardware's own prefetchers cannot follow.
+    """
+    for pointer, offset in dict.fromkeys(builder.accesses(finish)):
+        if offset.lanes > 1 and offset.is_contiguous:
+            for distance in elements[:: _LINE // pointer.dtype.itemsize]:
+                builder.prefetch(pointer, offset + distance)
 
 
 def columns_of(width: int, lanes: int) -> list[Index]:

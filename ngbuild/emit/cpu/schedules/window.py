@@ -19,7 +19,7 @@ from ngbuild.emit.body import Body
 from ngbuild.emit.cpu.schedules.loops import in_parallel, lanes_of, pieces, vectors
 from ngbuild.emit.cpu.schedules.tile import multiply_add
 from ngbuild.emit.cpu.target import CpuTarget
-from ngbuild.emit.loop import Builder, Index, Register
+from ngbuild.emit.loop import Builder, Index, Pointer, Register
 from ngbuild.emit.loop.index import Place, flatten, unflatten
 from ngbuild.emit.schedules.loops import ceil_div, nest
 from ngbuild.ir import DType, Node
@@ -62,70 +62,91 @@ def _axes(node: Node, first: int, window: Sequence[int]) -> list[_Axis]:
     return list(map(_Axis, *shapes, window, node["strides"], node["padding"], node["dilations"]))
 
 
-def depthwise_conv(body: Body, node: Node, target: CpuTarget) -> None:
-    x, filters = node.operands
-    window, channels = filters.shape[:-2], x.shape[-1]
+@dataclass(frozen=True)
+class Rows:
+    """Where the input is: `find` gives a row at `channel`, and pixels lie `stride` apart."""
 
-    def step(total: Register, element: Register, tap: Index, channel: Index) -> Register:
-        weight = body.read(filters, (*unflatten(tap, window), 0, channel))
-        return multiply_add(element, weight, total)
-
-    axes = [_Axis(x.shape[0], x.shape[0]), *_axes(node, 1, window)]
-    _slide(body, node, target, axes, channels, 0, step)
+    find: Callable[[Sequence[Index]], Pointer]
+    stride: int
+    channel: Index
 
 
-def pool(body: Body, node: Node, target: CpuTarget) -> None:
-    def step(total: Register, element: Register, tap: Index, channel: Index) -> Register:
-        return maths.elementwise(node["combine"], total, element)
+def slide(body: Body, node: Node, target: CpuTarget) -> None:
+    builder, window = body.builder, Window(body, node, target)
+    across, channels = window.across, window.channels
+    lengths, outputs = [a.length for a in window.outer], [a.outputs for a in window.outer]
+    groups = ceil_div(channels, _CHANNELS_PER_UNIT)
+    taps = math.prod(axis.taps for axis in (*window.outer, across))
+    cost = across.outputs * (taps + 4) * ceil_div(channels, window.lanes) // groups
 
-    axes, channels = [_Axis(), *_axes(node, 0, node["window"])], 1
-    if axes[-1] == _Axis(axes[-1].length, axes[-1].length) and len(axes) > 1:
-        channels = axes.pop().length
-    _slide(body, node, target, axes, channels, identity(node["combine"], node.result.dtype), step)
+    def find(seen: Sequence[Index]) -> Pointer:
+        row = flatten(seen, lengths) * across.length * channels
+        return builder.advance(body.inputs[node.operands[0]], row + first)
+
+    for unit in in_parallel(builder, math.prod(outputs) * groups, cost):
+        for first, count in pieces(builder, unit % groups, _CHANNELS_PER_UNIT, channels):
+            window.write_row(unflatten(unit // groups, outputs), Rows(find, channels, first), count)
 
 
-def _slide(
-    body: Body,
-    node: Node,
-    target: CpuTarget,
-    axes: list[_Axis],
-    channels: int,
-    neutral: float,
-    step: Callable[[Register, Register, Index, Index], Register],
-) -> None:
-    builder, x, result = body.builder, body.pointers(node)[0], node.result
-    *outer, across = axes if axes[-1].taps <= _MOST_UNROLLED_TAPS else [*axes, _Axis()]
-    lengths, rows, taps = (
-        [getattr(a, key) for a in outer] for key in ("length", "outputs", "taps")
-    )
-    lanes, groups = lanes_of(result.dtype, target), ceil_div(channels, _CHANNELS_PER_UNIT)
-    widest = max(4, min(8, target.registers - across.taps - 2))
+class Window:
+    """The axes are `outer` ones, which choose a row, then one `across` it, then the channels."""
 
-    def write_strip(row: Place, start: Index, real: _Pattern, channel: Index) -> None:
-        first = builder.constant(neutral, result.dtype, channel.lanes)
-        totals = [builder.accumulator(first) for _ in real]
+    def __init__(self, body: Body, node: Node, target: CpuTarget) -> None:
+        self.body, self.node, x = body, node, node.operands[0]
+        if node.op.name == "conv":
+            axes = [_Axis(x.shape[0], x.shape[0]), *_axes(node, 1, node.operands[1].shape[:-2])]
+            self.channels, self.neutral = x.shape[-1], 0.0
+        else:
+            axes = _axes(node, 0, node["window"])
+            has_channels = axes and axes[-1] == _Axis(axes[-1].length, axes[-1].length)
+            self.channels = axes.pop().length if has_channels else 1
+            self.neutral = identity(node["combine"], x.dtype)
+        unrolls = axes and axes[-1].taps <= _MOST_UNROLLED_TAPS
+        *self.outer, self.across = axes if unrolls else [*axes, _Axis()]
+        self.lanes = lanes_of(x.dtype, target)
+        self.widest = max(4, min(8, target.registers - self.across.taps - 2))
+
+    def write_row(self, row: Place, rows: Rows, channels: int) -> None:
+        builder = self.body.builder
+        for start, real in _strips(builder, self.across, self.widest):
+            for lane in vectors(builder, channels, self.lanes):
+                self._write_strip(row, start, real, rows, lane)
+
+    def _write_strip(
+        self, row: Place, start: Index, real: _Pattern, rows: Rows, lane: Index
+    ) -> None:
+        builder, outer, across, result = (
+            self.body.builder,
+            self.outer,
+            self.across,
+            self.node.result,
+        )
+        channel, taps = rows.channel + lane, [axis.taps for axis in outer]
+        neutral = builder.constant(self.neutral, result.dtype, lane.lanes)
+        totals = [builder.accumulator(neutral) for _ in real]
         for tap in nest(builder, taps):
             seen = [axis.seen(i, t) for axis, i, t in zip(outer, row, tap, strict=True)]
-            is_real = inside(builder, seen, lengths, [any(axis.padding) for axis in outer])
+            is_real = inside(
+                builder, seen, [a.length for a in outer], [any(a.padding) for a in outer]
+            )
             with builder.when(is_real) if is_real else contextlib.nullcontext():
-                line = builder.advance(x, flatten(seen, lengths) * across.length * channels)
-                weight = flatten(tap, taps) * across.taps
+                line, first_tap = rows.find(seen), flatten(tap, taps) * across.taps
                 for offset, users in _by_column(across, real):
-                    column = across.seen(start, 0) + offset
-                    element = builder.load(line, column * channels + channel)
+                    element = builder.load(
+                        line, (across.seen(start, 0) + offset) * rows.stride + lane
+                    )
                     for i, t in users:
-                        totals[i].set(step(totals[i].get(), element, weight + t, channel))
+                        totals[i].set(self._step(totals[i].get(), element, first_tap + t, channel))
         for i, total in enumerate(totals):
-            pixel = flatten([*row, start + i], [*rows, across.outputs])
-            body.finish(unflatten(pixel * channels + channel, result.shape), total.get())
+            pixel = flatten([*row, start + i], [axis.outputs for axis in (*outer, across)])
+            self.body.finish(unflatten(pixel * self.channels + channel, result.shape), total.get())
 
-    work = across.outputs * (across.taps * math.prod(taps) + 4) * ceil_div(channels, lanes)
-    for unit in in_parallel(builder, math.prod(rows) * groups, work // groups):
-        row = unflatten(unit // groups, rows)
-        for first, count in pieces(builder, unit % groups, _CHANNELS_PER_UNIT, channels):
-            for start, real in _strips(builder, across, widest):
-                for channel in vectors(builder, count, lanes, first):
-                    write_strip(row, start, real, channel)
+    def _step(self, total: Register, element: Register, tap: Index, channel: Index) -> Register:
+        if self.node.op.name == "reduce_window":
+            return maths.elementwise(self.node["combine"], total, element)
+        filters = self.node.operands[1]
+        weight = self.body.read(filters, (*unflatten(tap, filters.shape[:-2]), 0, channel))
+        return multiply_add(element, weight, total)
 
 
 _Pattern = tuple[tuple[bool, ...], ...]  # for each output of a strip, which taps miss the padding
