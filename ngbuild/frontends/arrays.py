@@ -1,7 +1,8 @@
 """Array ops that both nGraph's format and the Python API offer, built from primitives."""
 
 import math
-from collections.abc import Sequence
+
+import numpy as np
 
 from ngbuild.errors import NOT_AN_INDEX
 from ngbuild.ir import DType, Graph, Node, Shape, Value, build, sequential
@@ -17,10 +18,6 @@ def truth(x: Value) -> Value:
     if x.op == "convert" and x.node.operands[0].dtype == DType.BOOL:
         return x.node.operands[0]
     return x if x.dtype == DType.BOOL else build.elementwise("ne", x, 0)
-
-
-def inverse(perm: Sequence[int]) -> list[int]:
-    return [perm.index(axis) for axis in range(len(perm))]
 
 
 def tensordot(a: Value, b: Value, count: int) -> Value:
@@ -48,7 +45,7 @@ def softmax(x: Value, axes: Shape) -> Value:
     moved = build.transpose(x, (*others, *axes))
     lengths = (*moved.shape[: len(others)], math.prod(moved.shape[len(others) :]))
     shares = build.softmax(build.reshape(moved, lengths), -1)
-    return build.transpose(build.reshape(shares, moved.shape), inverse((*others, *axes)))
+    return build.transpose(build.reshape(shares, moved.shape), np.argsort((*others, *axes)))
 
 
 def _checked_position(x: Value, size: int) -> Value:
@@ -85,7 +82,7 @@ def reverse_sequence(x: Value, lengths: Value, batch_axis: int, sequence_axis: i
     perm += [axis for axis in range(x.rank) if axis not in perm]
     moved = build.transpose(x, perm)
     table = build.reshape(moved, (batch * steps, *moved.shape[2:]))
-    return build.transpose(build.gather(table, rows), inverse(perm))
+    return build.transpose(build.gather(table, rows), np.argsort(perm))
 
 
 def _flattened(function: Graph) -> Graph:

@@ -12,19 +12,24 @@ from functools import cache, reduce
 
 from ngbuild.ir import Graph, Module, Shape, Value, build
 from ngbuild.ir.graph import apply_multi, originating
-from ngbuild.ir.pattern import Pattern, either, named, op
+from ngbuild.ir.pattern import Pattern, either, filled_with, named, op, scalar
 from ngbuild.passes.substitute import Replacements, substitute
 
 _GATES = ("admit", "emit", "keep", "candidate")  # in the order of the `lstm` op
 _MOST_TERMS = 8
 
 
+def _quarter(name: str) -> Pattern:
+    return named(name, op("slice", "gates", strides=(1, 1)))
+
+
 def _gate(name: str, activation: str) -> Pattern:
-    quarter = named(name, op("slice", "gates", strides=(1, 1)))
-    return named(f"active {name}", op(activation, quarter))
+    return named(f"active {name}", op(activation, _quarter(name)))
 
 
-_KEEP = _gate("keep", "sigmoid")
+# TensorFlow adds a constant to this gate alone.
+_BIASED = named("biased", op("add", _quarter("keep"), scalar("forget bias")))
+_KEEP = either(_gate("keep", "sigmoid"), named("active keep", op("sigmoid", _BIASED)))
 _KEPT = named("kept", either(op("mul", _KEEP, "previous"), _KEEP))  # a state of ones is folded away
 _ADMITTED = named("admitted", op("mul", _gate("admit", "sigmoid"), _gate("candidate", "tanh")))
 _SQUASHED = named("squashed", op("tanh", named("cell", op("add", _KEPT, _ADMITTED))))
@@ -86,12 +91,19 @@ def _find_cell(graph: Graph, hidden: Value) -> _Cell | None:
     columns = [found[name].node["starts"][1] for name in _GATES]
     if gates.shape != (batch, 4 * size) or sorted(columns) != list(range(0, 4 * size, size)):
         return None
-    inner = [x for name, x in found.items() if name not in ("gates", "previous", "cell")]
+    shared = ("gates", "previous", "cell", "forget bias")
+    inner = [x for name, x in found.items() if name not in shared]
     if len(graph.users[gates]) > 4 or any(len(graph.users[x]) > 1 for x in inner):
         return None  # something else, such as a backward pass, needs what the op would hide
     terms = _terms(graph, gates)
     products = [part for term in terms if term.op == "matmul" for part in _products(term)]
     others = [term for term in terms if term.op != "matmul"]
+    if "forget bias" in found:
+        bias = build.full([size], filled_with(found["forget bias"]), gates.dtype)
+        start = found["keep"].node["starts"][1]
+        others.append(
+            build.broadcast(build.pad(bias, [(start, 3 * size - start)]), gates.shape, [1])
+        )
     order = tuple(column // size for column in columns)
     previous = found.get("previous") or build.full(hidden.shape, 1, hidden.dtype)
     cell = _Cell(hidden, found["cell"], previous, order, products, others)

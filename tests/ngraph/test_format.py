@@ -7,6 +7,8 @@ import pytest
 
 import ngbuild
 from ngbuild.frontends.ngraph.reader import SUPPORTED
+from ngbuild.passes import OPTIMISATIONS
+from tests.backend.compiling import run_passes
 from tests.ngraph.documents import binary, constant, function, load, node, parameter, run
 from tests.passes.rewrites import ops
 
@@ -94,6 +96,44 @@ def test_ngraphs_own_bugs_are_not_copied(tmp_path):
     ]
     model = load(tmp_path, [function("main", *nodes, result=["mean", "place"])])
     assert run(model, [[[-4, -1, -9]]]) == [[[[-2, -5]]], [[1]]]
+
+
+def spelt_out_batch_norm():
+    vectors = [
+        node(f"all {name}", "Broadcast", name, shape=[1, 2, 4], axes=[0, 2]) for name in "gbmv"
+    ]
+    return [
+        *vectors,
+        constant("eps", 0.5),
+        node("all eps", "Broadcast", "eps", shape=[1, 2, 4], axes=[0, 1, 2]),
+        node("padded", "Add", "all v", "all eps"),
+        node("deviation", "Sqrt", "padded"),
+        node("centred", "Subtract", "conv", "all m"),
+        node("normal", "Divide", "centred", "deviation"),
+        node("scaled", "Multiply", "all g", "normal"),
+        node("norm", "Add", "scaled", "all b"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [[node("norm", "BatchNorm", "g", "b", "conv", "m", "v", eps=0.5)], spelt_out_batch_norm()],
+)
+def test_a_batch_norm_folds_into_its_convolution_however_it_is_spelt(norm, tmp_path):
+    steps = {"window_movement_strides": [1], "window_dilation_strides": [1]}
+    nodes = [
+        parameter("x", 1, 3, 4),
+        constant("w", [[[1], [2], [3]], [[4], [5], [6]]]),
+        *(constant(name, [1, 2]) for name in "gbmv"),
+        node("conv", "Convolution", "x", "w", padding_below=[0], padding_above=[0], **steps),
+        *norm,
+    ]
+    module = load(tmp_path, [function("main", *nodes)]).module
+    (graph,) = run_passes(module, (*OPTIMISATIONS, "split-weights")).graphs
+    assert [op for op in ops(graph) if op not in ("weight", "transpose", "broadcast")] == [
+        "conv",
+        "add",
+    ]
 
 
 def folding(*functions, type="float"):

@@ -96,7 +96,7 @@ def test_products_that_would_cost_more_together_stay(change):
 
 
 def layer(example, joined, cell=None):
-    """A stateful step in an exporter's spelling. Inputs and states are of one size."""
+    """A stateful step as MXNet spells it, or if `joined`, TensorFlow. All vectors are 3 long."""
     first, second, both = example.weight(3, 12), example.weight(3, 12), example.weight(6, 12)
     bias, states = example.weight(12), [example.input(2, 3), cell or example.input(2, 3)]
 
@@ -106,6 +106,7 @@ def layer(example, joined, cell=None):
         else:
             gates = build.matmul(states[0], second) + bias + build.matmul(x, first)
         admit, candidate, keep, emit = build.split(gates, [3] * 4, 1)
+        keep = keep + 1 if joined else keep
         admit, keep, emit = (1 / (1 + apply("exp", -gate)) for gate in (admit, keep, emit))
         states[1] = keep * states[1] + admit * apply("tanh", candidate)
         states[0] = emit * apply("tanh", states[1])
