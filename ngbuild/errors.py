@@ -54,6 +54,10 @@ class DivisionByZeroError(NgbuildError, ZeroDivisionError):
     """While a model ran, an integer was divided by zero."""
 
 
+class VerificationError(NgbuildError):
+    """An artifact disagrees with its reference, or could not be compared with it."""
+
+
 class BenchError(NgbuildError):
     """An engine could not be measured."""
 

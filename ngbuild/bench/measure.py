@@ -25,7 +25,7 @@ import numpy as np
 
 from ngbuild.bench.worker import load_arrays, save_arrays
 from ngbuild.errors import BenchError
-from ngbuild.runtime.arrays import Array
+from ngbuild.runtime.arrays import Array, relative_error
 from ngbuild.runtime.model import Model
 from ngbuild.runtime.profile import Profile
 
@@ -64,19 +64,8 @@ class Measurement:
     def error_from(self, reference: Measurement) -> float:
         """Largest difference over largest magnitude, in the worst of the outputs that both have."""
         shared = self.outputs.keys() & reference.outputs.keys()
-        errors = (_relative_error(self.outputs[name], reference.outputs[name]) for name in shared)
+        errors = (relative_error(self.outputs[name], reference.outputs[name]) for name in shared)
         return max(errors, default=math.inf)
-
-
-def _relative_error(actual: Array, expected: Array) -> float:
-    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-    if actual.shape != expected.shape:
-        return math.inf
-    finite = np.isfinite(expected) & np.isfinite(actual)
-    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
-        return math.inf
-    difference = np.abs(actual[finite] - expected[finite]).max(initial=0)
-    return float(difference / (np.abs(expected[finite]).max(initial=0) or 1))
 
 
 def measure(

@@ -24,7 +24,12 @@ COMMANDS = {
     "explain": "say what a build would run, and why",
     "run": "run a model on inputs from an .npz file, or on random ones",
     "bench": "time a model, profile its kernels, or compare it with other engines",
+    "verify": "check a model's results, and find the pass or kernel that is wrong",
+    "show": "print a graph after any pass, a pass's changes, or a kernel's code",
+    "report": "write a web page about a build: tasks, graphs, memory and roofline",
     "cache": "measure, check, shrink or empty the store",
+    "schema": "print the JSON schema of pipeline.yaml, for editors",
+    "completion": "print a script that completes commands in bash, zsh or fish",
 }
 
 _EXAMPLES = """examples:
@@ -68,7 +73,7 @@ def _dispatch(argv: list[str]) -> int:
         command.add_arguments(parser)
         status: int = command.run(parser.parse_intermixed_args(argv[1:]))
         return status
-    commands = "".join(f"\n  {name:<10}{summary}" for name, summary in COMMANDS.items())
+    commands = "".join(f"\n  {name:<12}{summary}" for name, summary in COMMANDS.items())
     parser = _parser("ngbuild", f"Make for neural networks.\n\ncommands:{commands}", _EXAMPLES)
     parser.usage = "ngbuild [-h] [--version] COMMAND ..."
     parser.add_argument("--version", action="store_true", help="show the version and exit")

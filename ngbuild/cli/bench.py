@@ -23,10 +23,12 @@ from ngbuild.bench.engines import PEERS
 from ngbuild.bench.measure import ROUNDS, measure, profile_like
 from ngbuild.bench.tables import latency_table, profile_tables
 from ngbuild.cli.build import artifact_of
-from ngbuild.cli.feeds import random_inputs, read_inputs
 from ngbuild.cli.selection import add_selection, select
 from ngbuild.errors import PipelineError
+from ngbuild.inspection.profiles import save_profile
 from ngbuild.runtime import load
+from ngbuild.runtime.feeds import random_inputs, read_inputs
+from ngbuild.runtime.manifest import Manifest
 from ngbuild.tasks.sources import source_file
 from ngbuild.tasks.spec import choose
 
@@ -59,6 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
     profile = None
     if arguments.profile or arguments.trace:
         profile = profile_like(measurements[0], model, inputs, arguments.seconds)
+        save_profile(Manifest.read(artifact), model, inputs, profile)
     shown = profile if arguments.profile else None
     if arguments.json:
         print(json.dumps(results_document(measurements, shown), indent=1))

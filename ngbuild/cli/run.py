@@ -10,8 +10,6 @@ from __future__ import annotations
 
 import argparse
 import time
-import zipfile
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +19,7 @@ from ngbuild.cli.progress import aligned
 from ngbuild.cli.selection import add_selection
 from ngbuild.runtime import load
 from ngbuild.runtime.arrays import Array
-from ngbuild.runtime.feeds import random_inputs, read_inputs
+from ngbuild.runtime.feeds import random_inputs, read_inputs, save_arrays
 
 _SHOWN = 4  # values of each output
 
@@ -44,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
     outputs = model.run(inputs)
     seconds = time.perf_counter() - started
     if arguments.outputs:
-        _save(arguments.outputs, outputs)
+        save_arrays(arguments.outputs, outputs)
     print(aligned([(name, *_described(array)) for name, array in outputs.items()]))
     print(f"first run, on {arguments.inputs or 'random inputs'}: {seconds * 1e3:.2f} ms")
     return 0
@@ -59,11 +57,3 @@ def _described(array: Array) -> tuple[str, str, str]:
         return f"{array.dtype}{list(array.shape)}", first, ""
     span = f"from {number(array.min())} to {number(array.max())}"
     return f"{array.dtype}{list(array.shape)}", f"{first} ...", span
-
-
-def _save(path: Path, arrays: Mapping[str, Array]) -> None:
-    """`np.savez` would add to the path, and take an array named `file` for its own argument."""
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                np.save(file, array, allow_pickle=False)

@@ -1,5 +1,6 @@
-"""Turn what a caller passes into arrays that kernels can read."""
+"""Turn what a caller passes into arrays that kernels can read, and compare results."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,18 @@ def conform(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
             f"change its values: call .astype(numpy.{dtype}) if that is intended"
         )
     return result
+
+
+def relative_error(actual: Array, expected: Array) -> float:
+    """Largest difference over largest magnitude. NaN and infinity must be where they belong."""
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    if actual.shape != expected.shape:
+        return math.inf
+    finite = np.isfinite(expected) & np.isfinite(actual)
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
+        return math.inf
+    difference = np.abs(actual[finite] - expected[finite]).max(initial=0)
+    return float(difference / (np.abs(expected[finite]).max(initial=0) or 1))
 
 
 def _is_faithful(given: Array, converted: Array) -> bool:

@@ -47,7 +47,7 @@ _MODEL_KEYS = (
 _PASSES_KEYS = ("order", "add", "disable", "options")
 _VERIFY_KEYS = ("against", "inputs", "tolerance", "seed", "targets")
 _NOT_IMPLEMENTED_KEYS = ("remote",)
-_LOWERING = {*NATIVE_LOWERING, *GPU_LOWERING, *INTERPRETER_LOWERING}
+LOWERING = {*NATIVE_LOWERING, *GPU_LOWERING, *INTERPRETER_LOWERING}
 
 
 @dataclass(frozen=True)
@@ -232,6 +232,6 @@ def _pass_name(entry: Entry, written: str, own: Sequence[str], movable: bool) ->
         name = choose("pass", written.replace("_", "-"), list(dict.fromkeys([*PASSES, *own])))
         if name == "grad":
             raise PipelineError("gradients are asked for by a model's `grad` key")
-        if movable and name in _LOWERING:
+        if movable and name in LOWERING:
             raise PipelineError(f"{name} turns the graph into code: it can only be given options")
         return name

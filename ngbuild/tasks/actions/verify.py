@@ -19,8 +19,10 @@ def run(call: Call) -> None:
     options = call.options
     files = {n.removeprefix("file/"): call.path(n) for n in call.inputs if n.startswith("file/")}
     module = load_module(call.read("module"))
+    count = sum(name.startswith("weight/") for name in call.inputs)
+    weights = [call.path(f"weight/{slot}") for slot in range(count)]
     try:
-        subject = Subject.open(files, module, lambda slot: call.path(f"weight/{slot}"))
+        subject = Subject.open(files, module, weights)
     except ArtifactError as error:
         hint = "list the targets that run here under `verify: {targets: [...]}`"
         raise VerificationError(f"it cannot be run to be verified: {error}; {hint}") from None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import zipfile
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,14 @@ def read_inputs(path: Path) -> dict[str, Array]:
             return dict(np.load(file, allow_pickle=False))
         except Exception as error:  # zipfile, zlib and numpy each have their own
             raise InputError(f"{path} cannot be read as arrays: {error}") from None
+
+
+def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """`np.savez` would add to the path, and take an array named `file` for its own argument."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array, allow_pickle=False)
 
 
 def random_inputs(specs: Iterable[TensorSpec], seed: int = 0) -> dict[str, Array]:

@@ -1,0 +1,31 @@
+"""What the commands that look inside one build have in common."""
+
+from __future__ import annotations
+
+import argparse
+
+from ngbuild.cli.selection import add_selection, select
+from ngbuild.errors import PipelineError
+from ngbuild.inspection.snapshot import target_of
+from ngbuild.tasks.backends import Target
+from ngbuild.tasks.spec import ModelSpec
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model",
+        nargs="?",
+        metavar="MODEL",
+        help="a name in the pipeline file (default: its only one), or a source",
+    )
+    add_selection(parser)
+
+
+def chosen(arguments: argparse.Namespace) -> tuple[ModelSpec, Target]:
+    """A model with several targets of its own is looked at for the first."""
+    project, pairs = select(arguments, [arguments.model] if arguments.model else [])
+    if len(models := dict(pairs)) > 1:
+        raise PipelineError(f"name one of the models: {', '.join(models)}")
+    if len(pairs) > 1 and arguments.target:
+        raise PipelineError("this command takes one target")
+    return project.models[pairs[0][0]], target_of(project, pairs[0])

@@ -1,0 +1,105 @@
+"""Check that a model's artifact computes what its source means.
+
+The reference is the interpreter on the graph before any optimisation, or onnxruntime. On a
+mismatch, this finds the first pass or kernel that goes wrong, names the source's nodes, and saves
+a small model that reproduces it. The model's `verify` key in the pipeline file gives the defaults.
+
+examples:
+  ngbuild verify resnet18                          on generated inputs, in every variant
+  ngbuild verify minilm -i inputs.npz
+  ngbuild verify net.onnx --against onnxruntime    which also checks the import
+  ngbuild verify net --source net-mismatch.ngb -i net-mismatch.npz
+"""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from ngbuild.cli.inspected import add_model, chosen
+from ngbuild.cli.progress import aligned, printable
+from ngbuild.frontends import saved
+from ngbuild.inspection.diagnosis import Diagnosis, diagnose
+from ngbuild.inspection.kernels import listed
+from ngbuild.inspection.snapshot import Snapshot, inspecting, with_source
+from ngbuild.runtime.feeds import save_arrays
+from ngbuild.tasks.spec import REFERENCES, Verification, choose
+from ngbuild.tasks.verification import onnx_reference, parse_tolerance
+from ngbuild.verification.cases import cases
+from ngbuild.verification.compare import compare
+
+_MOST_NODES = 12
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    add = parser.add_argument
+    add("-i", "--inputs", type=Path, metavar="NPZ", help="arrays by name (default: generated ones)")
+    add("--against", metavar="REFERENCE", help=" or ".join(REFERENCES))
+    add("--tolerance", metavar="X", help="largest difference over largest magnitude")
+    add("--seed", type=int, help="for the generated inputs")
+    add("--save", type=Path, metavar="STEM", help="for a reproducer (default: MODEL-mismatch)")
+    add("--source", type=Path, metavar="FILE", help="check this file, built as MODEL would be")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    spec, target = chosen(arguments)
+    settings = spec.verify or Verification()
+    if arguments.source:
+        spec = with_source(spec, arguments.source.absolute())
+        settings = Verification(tolerance=settings.tolerance)
+    settings = _overridden(settings, arguments)
+    with inspecting(spec, target) as snapshot:
+        subject, tolerance = snapshot.subject, settings.tolerance
+        if tolerance is None:
+            tolerance = subject.default_tolerance(spec.precision)
+        onnx = onnx_reference(spec, settings)
+        tried = cases(subject, settings.inputs, settings.seed)
+        results = [result for case in tried for result in compare(subject, case, tolerance, onnx)]
+        print(
+            aligned([("ok" if r.agrees else "WRONG", r.output, r.type, r.detail) for r in results])
+        )
+        wrong = [result for result in results if not result.agrees]
+        print(
+            f"{spec.name} for {target.name} {'differs from' if wrong else 'agrees with'} "
+            f"{'onnxruntime' if onnx else 'the interpreter'} on "
+            f"{settings.inputs or 'generated inputs'}, with tolerance {tolerance:g}",
+            flush=True,
+        )
+        if wrong:
+            _explain(diagnose(snapshot, wrong[0].case, tolerance), snapshot, arguments)
+    return int(bool(wrong))
+
+
+def _overridden(settings: Verification, arguments: argparse.Namespace) -> Verification:
+    given = {
+        "against": arguments.against and choose("reference", arguments.against, REFERENCES),
+        "inputs": arguments.inputs,
+        "tolerance": arguments.tolerance and parse_tolerance(arguments.tolerance),
+        "seed": arguments.seed,
+    }
+    return replace(settings, **{key: x for key, x in given.items() if x not in (None, "")})
+
+
+def _explain(diagnosis: Diagnosis, snapshot: Snapshot, arguments: argparse.Namespace) -> None:
+    print(f"\n{diagnosis.finding}")
+    if diagnosis.origins:
+        nodes = (repr(snapshot.names.nodes[origin]) for origin in diagnosis.origins)
+        print(f"source nodes: {listed(nodes, _MOST_NODES)}")
+    if (excerpt := diagnosis.reproducer) is None:
+        if diagnosis.origins:
+            print("no small part of the model reproduces it")
+        return
+    stem = arguments.save or Path(f"{snapshot.spec.name}-mismatch")
+    graph, inputs = Path(f"{stem}.ngb"), Path(f"{stem}.npz")
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    saved.save(excerpt.model, graph)
+    save_arrays(inputs, dict(zip(excerpt.model.names.inputs, excerpt.inputs, strict=True)))
+    command = ["ngbuild", "verify", arguments.model or snapshot.spec.name]
+    command += ["-f", str(arguments.file)] if arguments.file else []
+    command += ["-t", snapshot.target.name, "--source", str(graph), "-i", str(inputs)]
+    command += ["--tolerance", arguments.tolerance] if arguments.tolerance else []
+    print(f"saved {graph}, whose {len(excerpt.model.module.graphs[0].nodes)} nodes reproduce it:")
+    print(printable(f"  {shlex.join(command)}"))

@@ -1,0 +1,123 @@
+"""Say what made an artifact wrong, and find a small model that goes wrong in the same build."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
+from itertools import chain
+
+from ngbuild.errors import BuildError
+from ngbuild.inspection.kernels import kernel_name
+from ngbuild.inspection.snapshot import Snapshot, inspecting, with_source
+from ngbuild.ir import Array, Graph, Module
+from ngbuild.ir.interpreter import Interpreter
+from ngbuild.ir.model import Model
+from ngbuild.passes.work import work
+from ngbuild.tasks.backends import Target
+from ngbuild.tasks.spec import InMemory
+from ngbuild.verification import kernels
+from ngbuild.verification.cases import FAULTS
+from ngbuild.verification.compare import compare, rounding_noise, worst
+from ngbuild.verification.excerpts import Excerpt, excerpts
+from ngbuild.verification.passes import first_wrong_pass, origins_of
+from ngbuild.verification.subject import Case, load_files
+
+_NOISE_MARGIN = 4  # one sample of the noise is only a rough measure of it
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    finding: str
+    origins: Sequence[int] = ()
+    reproducer: Excerpt | None = None
+
+
+def diagnose(snapshot: Snapshot, case: Case, tolerance: float) -> Diagnosis:
+    subject = snapshot.subject
+
+    def agrees(within: float) -> bool:
+        return all(result.agrees for result in compare(subject, case, within, None))
+
+    if agrees(tolerance):
+        return Diagnosis(
+            "the artifact agrees with the interpreter on the imported graph, so no pass or kernel "
+            "is at fault: the import and onnxruntime read or round the model differently"
+        )
+    noise = rounding_noise(subject, case)
+    limit = max(tolerance, _NOISE_MARGIN * noise)
+    if agrees(limit):
+        return Diagnosis(
+            f"rounding alone moves this model's outputs by {noise:.2g}, as is common in quantised "
+            f"models, so no pass or kernel can be blamed: a tolerance of {limit:.2g} would allow it"
+        )
+    later = snapshot.passes[snapshot.passes.index(snapshot.unoptimised) + 1 :]
+    modules = ((name, snapshot.module(name)) for name in later)
+    if wrong := first_wrong_pass(subject, case, modules, limit):
+        candidates = excerpts(subject, case, snapshot.names, wrong.origins)
+        finding = f"the pass {wrong.name} is the first to change the results"
+        return Diagnosis(finding, wrong.origins, _first_failing(snapshot, candidates, limit))
+    if not snapshot.has_kernels:
+        return Diagnosis("every pass is right, so the weights file or the runtime is wrong")
+    return _diagnose_code(snapshot, case, limit)
+
+
+def _diagnose_code(snapshot: Snapshot, case: Case, tolerance: float) -> Diagnosis:
+    subject, fused = snapshot.subject, snapshot.module(snapshot.passes[-1])
+    graph = fused.graphs[case.variant]
+    try:
+        probed = _run_probe(snapshot, Module((graph,), fused.weights_program), case.inputs)
+    except FAULTS as error:
+        return Diagnosis(f"every pass is right, but a kernel reports a fault: {error}")
+    interpreter = subject.interpreter(fused)
+    if wrong := kernels.first_wrong_kernel(interpreter, graph, case.inputs, probed, tolerance):
+        body: Graph = wrong.node["body"]
+        origins, facts = origins_of([wrong.node]), work(body)
+        alone = Excerpt.of(body, wrong.operands, subject, snapshot.names)
+        candidates = chain([alone], excerpts(subject, case, snapshot.names, origins))
+        finding = (
+            f"every pass is right, and the kernel {kernel_name(wrong.node)} ({facts.op} "
+            f"{facts.signature}) is the first to differ from its graph, by {wrong.error:.2g}"
+        )
+        return Diagnosis(finding, origins, _first_failing(snapshot, candidates, tolerance))
+    if worst(probed, case.expected) <= tolerance:
+        return Diagnosis(
+            "every pass and kernel is right, and so is the model if no memory is reused: "
+            "plan-memory, the link or the thread pool is wrong"
+        )
+    return Diagnosis("every pass and kernel is within the tolerance, but their errors add up")
+
+
+def _run_probe(snapshot: Snapshot, fused: Module, inputs: Sequence[Array]) -> Sequence[Array]:
+    (graph,) = fused.graphs
+    count = len(graph.outputs) + len(list(kernels.launches(graph)))
+    names = replace(snapshot.names, outputs=tuple(map(str, range(count))))
+    weights = tuple(snapshot.subject.weights)
+    backend = replace(snapshot.target.backend, lowering=[f"{kernels.__name__}:probe"])
+    target = replace(snapshot.target, backend=backend)
+    with _trial(snapshot, Model(fused, names, weights), target, ()) as probe:
+        return load_files(probe.files)(*inputs)
+
+
+def _first_failing(
+    snapshot: Snapshot, candidates: Iterable[Excerpt], tolerance: float
+) -> Excerpt | None:
+    """Only what has been built and seen to fail is called a reproducer."""
+    for excerpt in candidates:
+        model, inputs = excerpt.model, excerpt.inputs
+        expected = Interpreter(model.weights).run(model.module.graphs[0], *inputs)
+        with (
+            suppress(BuildError),  # a kernel's body need not suit the passes
+            _trial(snapshot, model, snapshot.target, snapshot.spec.optimisations) as trial,
+        ):
+            results = compare(trial.subject, Case(0, inputs, expected), tolerance, None)
+            if not all(result.agrees for result in results):
+                return excerpt
+    return None
+
+
+def _trial(
+    like: Snapshot, model: Model, target: Target, optimisations: tuple[str, ...]
+) -> AbstractContextManager[Snapshot]:
+    spec = replace(with_source(like.spec, InMemory(model)), optimisations=optimisations)
+    return inspecting(spec, target, trial=True)

@@ -1,0 +1,70 @@
+"""A graph as rows, each of which names those that it reads. Every drawing starts from this.
+
+Only what depends on an input has a row: weights, constants and arithmetic on them would double the
+size of a drawing and add nothing to its shape. A fusion is one row, and the body of a call or a
+scan comes before the row that gathers its results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ngbuild.inspection.kernels import kernel_name, kernel_ops, listed
+from ngbuild.ir import Graph, Kind, Node, Value
+from ngbuild.ir.model import Names
+from ngbuild.verification.passes import origins_of
+
+_MOST_OPS = 12  # in the label of a kernel
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    type: str
+    reads: tuple[int, ...] = ()
+    depth: int = 0  # how many bodies it is in
+    origins: Sequence[int] = ()
+    name: str = ""  # of an input or output
+    kernel: str = ""
+    reason: str = ""  # why the kernel ends there
+
+    def caption(self, names: Names) -> str:
+        return self.name or listed((names.nodes[origin] for origin in self.origins), 3)
+
+
+def outline(graph: Graph, names: Names, declined: Mapping[Node, str] | None = None) -> list[Row]:
+    rows = [
+        Row("input", str(x.type), name=name)
+        for x, name in zip(graph.parameters, names.inputs, strict=True)
+    ]
+
+    def add(graph: Graph, arguments: Sequence[int | None], depth: int) -> list[int | None]:
+        """Return the row of each output."""
+        row_of: dict[Value, int | None] = dict(zip(graph.parameters, arguments, strict=True))
+        for node in graph.nodes:
+            reads = [row_of.get(x) for x in node.operands]
+            if node.op.kind is Kind.CONTROL and node.op.name != "fusion":
+                reads = add(node["body"], reads, depth + 1)
+            if node.op.name == "fusion" or _distinct(reads):
+                row_of.update(dict.fromkeys(node.results, len(rows)))
+                rows.append(_row(node, _distinct(reads), depth, (declined or {}).get(node, "")))
+        return [row_of.get(y) for y in graph.outputs]
+
+    results = add(graph, range(len(rows)), 0)
+    for y, name, row in zip(graph.outputs, names.outputs, results, strict=False):
+        rows.append(Row("output", str(y.type), _distinct([row]), name=name))
+    return rows
+
+
+def _distinct(rows: Sequence[int | None]) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(row for row in rows if row is not None))
+
+
+def _row(node: Node, reads: tuple[int, ...], depth: int, reason: str) -> Row:
+    types = listed((str(y.type) for y in node.results), 3)
+    if node.op.name == "fusion":
+        label = listed(kernel_ops(node), _MOST_OPS, " + ")
+        return Row(label, types, reads, depth, origins_of([node]), "", kernel_name(node), reason)
+    label = f"scan of {node['length']} steps" if node.op.name == "scan" else node.op.name
+    return Row(label, types, reads, depth, () if node.origin is None else (node.origin,))

@@ -1,0 +1,179 @@
+"""One model's build for one target, whose intermediate results can be read."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from ngbuild.errors import PipelineError
+from ngbuild.ir import Graph, Module, Node
+from ngbuild.ir.model import Names
+from ngbuild.ir.plan import Plan
+from ngbuild.ir.serial import load_module
+from ngbuild.passes.fuse import fuse
+from ngbuild.runtime.manifest import MANIFEST, Manifest
+from ngbuild.tasks import scheduler
+from ngbuild.tasks.backends import Target, built_in
+from ngbuild.tasks.build import Build, Listener, Mode, building
+from ngbuild.tasks.project import Pair, Project
+from ngbuild.tasks.recipe import artifact_steps
+from ngbuild.tasks.sources import import_step, weight_labels
+from ngbuild.tasks.spec import ModelSpec, Source, choose
+from ngbuild.tasks.step import Step
+from ngbuild.verification.subject import Subject
+
+IMPORT = "import"
+_PLAN = "plan-memory"
+
+
+class Snapshot:
+    """Tasks run only once their results are asked for, so a broken build can be looked into.
+
+    Nothing is published.
+    """
+
+    def __init__(self, build: Build, spec: ModelSpec, target: Target) -> None:
+        self.build, self.spec, self.target = build, spec, target
+        self._imported = import_step(spec, refresh=False)
+        self._goal = artifact_steps(replace(spec, verify=None), self._imported, target, None)
+        steps = list(dict.fromkeys(_needs_first(self._goal)))
+        prefix = f"pass:{spec.name}:{target.name}:"
+        passes = {s.name.removeprefix(prefix): s for s in steps if s.stage == "pass"}
+        self._plan = passes.pop(_PLAN, None)
+        self._link = next((step for step in steps if step.fan_out), None)
+        self._passes = {IMPORT: self._imported, **passes}
+        self._modules: dict[str, Module] = {}
+
+    @property
+    def passes(self) -> list[str]:
+        """In order, from the import. A pass that runs again is NAME#2."""
+        return list(self._passes)
+
+    @property
+    def unoptimised(self) -> str:
+        """The last step that decides what the model means."""
+        return "grad" if self.spec.grad else IMPORT
+
+    @property
+    def has_kernels(self) -> bool:
+        return self._plan is not None
+
+    def choose_pass(self, name: str) -> str:
+        spelled = name if name in self._passes else name.replace("_", "-")
+        return choose("pass", spelled, self.passes)
+
+    def module(self, after: str) -> Module:
+        digest = self._made(self._passes[after])["module"]
+        if digest not in self._modules:
+            self._modules[digest] = load_module(self._path(digest).read_bytes())
+        return self._modules[digest]
+
+    def graph(self, after: str, variant: int) -> Graph:
+        graphs = self.module(after).graphs
+        if not 0 <= variant < len(graphs):
+            raise PipelineError(f"the variants of {self.spec.name} are 0 to {len(graphs) - 1}")
+        return graphs[variant]
+
+    def previous(self, name: str) -> str:
+        if name == IMPORT:
+            raise PipelineError("nothing comes before the import")
+        return self.passes[self.passes.index(name) - 1]
+
+    def fusions(self, variant: int) -> tuple[Graph, dict[Node, str]]:
+        """The fused graph, and why each of its kernels ends where it does."""
+        self.require_kernels()
+        declined: dict[Node, str] = {}
+        return fuse(self.graph(self.previous("fuse"), variant), declined), declined
+
+    @cached_property
+    def names(self) -> Names:
+        facts = self._made(self._imported).result.facts
+        gradients = [f"grad/{name}" for name in self.spec.grad.wrt] if self.spec.grad else []
+        return Names(
+            tuple(facts["inputs"]),
+            (*facts["outputs"], *gradients),
+            tuple(facts["weights"]),
+            tuple(json.loads(self._path(self._imported["nodes"]).read_bytes())),
+        )
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan.load(self._path(self._made(self.require_kernels())["plan"]).read_bytes())
+
+    def kernel_source(self, digest: str) -> str:
+        return self._path(self._made(self._compiler(digest).needs[0])["text"]).read_text()
+
+    def kernel_outputs(self, digest: str) -> dict[str, Path]:
+        return self._paths(self._made(self._compiler(digest)).result.outputs)
+
+    def make_all(self) -> None:
+        """In one build, so that each task is reported once."""
+        self._made(self._goal)
+
+    @cached_property
+    def files(self) -> dict[str, Path]:
+        """The artifact's, by their names in it."""
+        return self._paths(self._made(self._goal).result.outputs)
+
+    @property
+    def manifest(self) -> Manifest:
+        return Manifest.parse(self.files[MANIFEST].read_bytes())
+
+    @cached_property
+    def subject(self) -> Subject:
+        files, module = self.files, self.module(self.unoptimised)
+        weights = [
+            self._path(self._imported[name]) for name in weight_labels(self._imported.result)
+        ]
+        return Subject.open(files, module, weights)
+
+    def require_kernels(self) -> Step:
+        if self._plan is None:
+            raise PipelineError(f"the target {self.target.name} has no kernels")
+        return self._plan
+
+    def _compiler(self, digest: str) -> Step:
+        self._made(self.require_kernels())
+        assert self._link and self._link.fan_out
+        steps = self._link.needs if self._link.done else self._link.fan_out()
+        return next(step for step in steps if step.name.endswith(f":{digest[:12]}"))
+
+    def _made(self, step: Step) -> Step:
+        if not step.done:
+            scheduler.run(self.build, [step])
+        if self.build.errors:
+            raise self.build.errors[0]
+        return step
+
+    def _path(self, digest: str) -> Path:
+        return self.build.site.store.blob(digest)
+
+    def _paths(self, digests: Mapping[str, str]) -> dict[str, Path]:
+        return {name: self._path(digest) for name, digest in digests.items()}
+
+
+def _needs_first(step: Step) -> Iterator[Step]:
+    for need in step.needs:
+        yield from _needs_first(need)
+    yield step
+
+
+def target_of(project: Project, pair: Pair) -> Target:
+    return Target(pair[1], project.targets.get(pair[1]) or built_in(pair[1], {}))
+
+
+@contextmanager
+def inspecting(spec: ModelSpec, target: Target, trial: bool = False) -> Iterator[Snapshot]:
+    """A `trial` leaves the store as it was."""
+    project, mode = (None, Mode.TRIAL) if trial else (spec.project, Mode.BUILD)
+    with building(project, Listener(), mode=mode) as build:
+        yield Snapshot(build, spec, target)
+
+
+def with_source(spec: ModelSpec, source: Source) -> ModelSpec:
+    """Another model that is built by the same passes, without what names the first's tensors."""
+    return replace(spec, source=source, dims=({},), inputs=(), outputs=(), grad=None)

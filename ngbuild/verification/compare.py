@@ -1,0 +1,121 @@
+"""Compare an artifact's outputs with the interpreter's, or with onnxruntime's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ngbuild.bench.engines import import_engine
+from ngbuild.errors import VerificationError
+from ngbuild.ir import Array, Kind, Node
+from ngbuild.ir.interpreter import Interpreter
+from ngbuild.runtime.arrays import relative_error
+from ngbuild.verification.cases import FAULTS
+from ngbuild.verification.subject import Case, Subject
+
+
+@dataclass(frozen=True)
+class Comparison:
+    case: Case
+    output: str
+    type: str
+    agrees: bool
+    detail: str
+
+
+def difference(actual: Array, expected: Array) -> float:
+    """The relative error of floats. Integers and bools must be equal."""
+    if expected.dtype.kind == "f":
+        return relative_error(actual, expected)
+    return 0.0 if np.array_equal(actual, expected) else math.inf
+
+
+def worst(actual: Sequence[Array], expected: Sequence[Array]) -> float:
+    return max(map(difference, actual, expected), default=0.0)
+
+
+def compare(subject: Subject, case: Case, tolerance: float, onnx: Path | None) -> list[Comparison]:
+    """The reference is onnxruntime on the file `onnx`, or else the interpreter."""
+    signature = subject.artifact.variants[case.variant]
+    inputs = {x.name: array for x, array in zip(signature.inputs, case.inputs, strict=True)}
+    names = [y.name for y in signature.outputs]
+    expected = dict(zip(names, case.expected, strict=True))
+    if onnx:
+        expected = _onnxruntime(onnx, inputs, names)
+    types = {name: f"{y.dtype}{list(y.shape)}" for name, y in expected.items()}
+    try:
+        actual = subject.artifact.run(inputs)
+    except FAULTS as error:
+        return [Comparison(case, name, types[name], False, str(error)) for name in expected]
+    return [
+        Comparison(
+            case,
+            name,
+            types[name],
+            difference(actual[name], y) <= tolerance,
+            _told(actual[name], y),
+        )
+        for name, y in expected.items()
+    ]
+
+
+def _told(actual: Array, expected: Array) -> str:
+    if actual.shape != expected.shape:
+        return f"has the shape {list(actual.shape)}"
+    if (error := difference(actual, expected)) < math.inf:
+        return f"differs by {error:.2g}" if error else "equal"
+    wrong = actual != expected
+    if expected.dtype.kind == "f":
+        wrong &= ~(np.isfinite(actual) & np.isfinite(expected))
+        wrong &= ~(np.isnan(actual) & np.isnan(expected))
+    at = tuple(np.argwhere(wrong)[0].tolist())
+    return (
+        f"differs in {wrong.sum()} of {wrong.size} places, "
+        f"as at {list(at)}: {actual[at]} for {expected[at]}"
+    )
+
+
+def _onnxruntime(path: Path, inputs: Mapping[str, Array], names: list[str]) -> dict[str, Array]:
+    """Those of the named outputs that the file has: gradients are not among them."""
+    try:
+        ort = import_engine("onnxruntime")
+    except ImportError:
+        raise VerificationError("onnxruntime is not installed: pip install onnxruntime") from None
+    ort.disable_telemetry_events()
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    # Its optimiser changes the results of some quantised models.
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    try:
+        session = ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        shared = [y.name for y in session.get_outputs() if y.name in names]
+        outputs = session.run(shared, inputs) if shared else []
+    except Exception as error:  # its own errors have no common base
+        raise VerificationError(f"onnxruntime cannot run {path}: {error}") from None
+    if not shared:
+        raise VerificationError(f"{path} has none of these outputs: use the interpreter instead")
+    return dict(zip(shared, outputs, strict=True))
+
+
+class _Unsteady(Interpreter):
+    """Moves the result of every sum by one unit in the last place, as another order would."""
+
+    def evaluate(self, node: Node, operands: Sequence[Array]) -> list[Array]:
+        results = super().evaluate(node, operands)
+        is_sum = node.op.kind is Kind.CONTRACTION or node.attrs.get("combine") == "add"
+        if not is_sum or not node.result.dtype.is_float:
+            return results
+        (y,) = results
+        units = np.random.default_rng(0).integers(-1, 2, y.shape, np.int8)
+        return [np.asarray(y * (1 + units * np.finfo(y.dtype).eps), y.dtype)]
+
+
+def rounding_noise(subject: Subject, case: Case) -> float:
+    """How far rounding alone moves the float outputs. Quantising can magnify it a great deal."""
+    outputs = _Unsteady(subject.weights).run(subject.module.graphs[case.variant], *case.inputs)
+    errors = map(difference, outputs, case.expected)
+    return max(filter(math.isfinite, errors), default=0.0)

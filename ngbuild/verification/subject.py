@@ -1,0 +1,64 @@
+"""What is verified, and what it is verified against."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from ngbuild import runtime
+from ngbuild.ir import Array, DType, Module
+from ngbuild.ir.interpreter import Interpreter
+from ngbuild.ir.lift import weight_types
+
+_TOLERANCES = {"fp32": 2e-4, "fast": 5e-3}
+_HALF_TOLERANCE = 1e-2  # one rounding to float16 is already 5e-4
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An artifact, with the graphs and weights that it was made from."""
+
+    artifact: runtime.Model
+    module: Module  # before any optimisation
+    weights: Sequence[Array]
+
+    @staticmethod
+    def open(files: Mapping[str, Path], module: Module, weights: Sequence[Path]) -> Subject:
+        """`files` are the artifact's, by their names in it. `weights` are by slot."""
+        types = {slot: t for graph in module.graphs for slot, t in weight_types(graph).items()}
+        arrays = [np.empty(0) for _ in weights]  # for those that the graphs do not read
+        for slot, type in types.items():
+            arrays[slot] = np.fromfile(weights[slot], type.dtype.numpy).reshape(type.shape)
+        return Subject(load_files(files), module, arrays)
+
+    def interpreter(self, module: Module) -> Interpreter:
+        """One that can run `module`, which some number of passes made of this one."""
+        source = Interpreter(self.weights, reproducible=True)
+        program = module.weights_program
+        return Interpreter(source.run(program) if program else self.weights)
+
+    def default_tolerance(self, precision: str) -> float:
+        nodes = (node for graph in self.module.graphs for node in graph.walk())
+        has_halves = any(x.dtype is DType.F16 for node in nodes for x in node.results)
+        return _HALF_TOLERANCE if has_halves else _TOLERANCES[precision]
+
+
+@dataclass(frozen=True)
+class Case:
+    """Inputs for one variant, and the outputs that the interpreter gives for them."""
+
+    variant: int
+    inputs: Sequence[Array]
+    expected: Sequence[Array]
+
+
+def load_files(files: Mapping[str, Path]) -> runtime.Model:
+    """Load an artifact that has not been published."""
+    with TemporaryDirectory(prefix="ngbuild-") as folder:
+        for name, path in files.items():
+            Path(folder, name).symlink_to(path)
+        return runtime.load(folder)
