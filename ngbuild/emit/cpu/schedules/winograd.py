@@ -74,10 +74,10 @@ class _Winograd:
         # The tiles of the image are the rows of the products.
         self.rows = RowTiles.fitting(math.prod(self.grid), self.width // target.lanes, target)
         fitting = target.l2 * 3 // 4 // (self.rows.height * self.stride * 4)
-        self.blocks = ceil_div(self.rows.count, max(2, fitting))
-        if node.operands[1].type.nbytes > 8 * target.l2 and self.rows.count <= 4:
-            self.blocks = 1  # fetching so many filters twice would cost more than missing L2
-        if self.rows.count >= 2 * _ENOUGH_BLOCKS:
+        # Filters that come from memory are worth fetching for more tiles, even if those miss L2.
+        streamed = node.operands[1].type.nbytes > 8 * target.l2
+        self.blocks = ceil_div(self.rows.count, max(8 if streamed else 2, fitting))
+        if self.rows.count >= 2 * _ENOUGH_BLOCKS and not streamed:
             self.blocks = max(_ENOUGH_BLOCKS, self.blocks)
         self.tallest = ceil_div(self.rows.count, self.blocks) * self.rows.height
         self.products = self.builder.scratch(DType.F32, self.tallest * self.points * self.width)
