@@ -27,6 +27,7 @@ class GpuBuilder(Builder):
         self.alignments: dict[Pointer, int] = {}  # in bytes
         self.lengths: dict[Pointer, int] = {}  # of arguments and scratch, in elements
         self.threads = 1  # in each block of the current phase
+        self._effects: Register | None = None  # the condition on stores and faults, if any
 
     # Memory
 
@@ -42,6 +43,14 @@ class GpuBuilder(Builder):
         step = math.gcd(constant, *factors.values()) * pointer.dtype.itemsize
         self.alignments[moved] = math.gcd(self.alignments[pointer], step)
         return moved
+
+    def store(self, pointer: Pointer, offset: IndexLike, value: Register) -> None:
+        with self._if(self._effects):
+            super().store(pointer, offset, value)
+
+    def report(self, fault: ir.Fault, value: ir.Operand = 0, size: int = 0) -> None:
+        with self._if(self._effects):
+            super().report(fault, value, size)
 
     def masked(
         self, condition: Register | None, otherwise: Register, read: Callable[[], Register]
@@ -75,7 +84,17 @@ class GpuBuilder(Builder):
         return functools.reduce(operator.and_, tests) if tests else None
 
     def if_inside(self, *axes: tuple[Index, int]) -> AbstractContextManager[None]:
-        condition = self.inside(*axes)
+        return self._if(self.inside(*axes))
+
+    @contextmanager
+    def effects_if_inside(self, *axes: tuple[Index, int]) -> Iterator[None]:
+        """Guard only stores and faults. The loads, whose places must exist, can then overlap."""
+        outer, condition = self._effects, self.inside(*axes)
+        self._effects = outer & condition if outer and condition else outer or condition
+        yield
+        self._effects = outer
+
+    def _if(self, condition: Register | None) -> AbstractContextManager[None]:
         return self.when(condition) if condition else nullcontext()
 
     def _scalar(self, index: Index, lane: int) -> Register:

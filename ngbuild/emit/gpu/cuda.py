@@ -46,7 +46,8 @@ class _Cuda(Printer):
         parameters += [f"char* __restrict__ scratch /* {self.kernel.kernel.shared.size} */"]
         parameters += ["long* __restrict__ fault /* 4 */", "long step"]
         listed = ",".join(f"\n    {parameter}" for parameter in parameters)
-        return f'extern "C" __global__ void __launch_bounds__({threads}) {name}({listed})'
+        # Without the 1, ptxas would spill a few registers to fit one more block.
+        return f'extern "C" __global__ void __launch_bounds__({threads}, 1) {name}({listed})'
 
     def block_array(self, dtype: DType, name: str, length: int) -> str:
         return f"__shared__ __align__(16) {scalar_type(dtype)} {name}[{length}];"

@@ -21,3 +21,8 @@ TARGETS = {
     "cuda-sm89": GpuTarget("sm_89", 142, 128, 128),
     "cuda-sm90": GpuTarget("sm_90", 132, 128, 512),
 }
+
+
+def newest_for(capability: tuple[int, int]) -> str:
+    """The target to build for a GPU with this compute capability, from 8.0."""
+    return max(name for name in TARGETS if (int(name[-2]), int(name[-1])) <= capability)

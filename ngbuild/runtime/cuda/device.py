@@ -66,13 +66,15 @@ class Device:
             self._context = device.retain_primary_context()
         self._lock = threading.RLock()
         self._spare: list[tuple[int, Any]] = []  # allocations with their sizes, the newest last
-        weakref.finalize(self, self._close)  # at exit, after all that `release_with` was given
+        weakref.finalize(self, self._close)
 
     @contextmanager
     def current(self) -> Iterator[None]:
         """Threads take turns. PyCUDA aborts the process if a context is ever left pushed."""
         self._refuse_after_fork()
         with self._lock, self._translating():
+            if not self._context:
+                raise ArtifactError("the GPU cannot be used any more, as Python is exiting")
             self._context.push()
             try:
                 yield
@@ -94,18 +96,21 @@ class Device:
         """PyCUDA can free an object in any thread, but only while its context is current."""
 
         def finalise() -> None:
-            if os.getpid() == Device._process:
-                with self.current():
-                    release()
+            if os.getpid() != Device._process:
+                self._close()
+                return
+            with self.current():
+                release()
 
-        weakref.finalize(owner, finalise)
+        weakref.finalize(owner, finalise).atexit = False
 
     def _close(self) -> None:
+        """At exit, or in a forked process. PyCUDA frees nothing of a context that is detached."""
         if os.getpid() == Device._process:
             self._lock.acquire()  # for good: Python would kill a daemon thread inside `current`
-            with self.current():
-                self._spare.clear()
+        if self._context:
             self._context.detach()
+            self._context = None
 
     # Memory
 

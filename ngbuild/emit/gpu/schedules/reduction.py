@@ -47,7 +47,7 @@ def reduce_to(
             return builder.spread(element(place, i * along + Index.lane(along)), along * across)
 
         total = team.reduce(op, result.dtype, steps, at, lanes=across, part=(part, parts))
-        with builder.if_inside((number, parts * units), (team.member, 1)):
+        with builder.effects_if_inside((number, parts * units), (team.member, 1)):
             if partials:
                 builder.store(partials, part * result.size + position, total)
             else:
@@ -138,7 +138,7 @@ class _Rows:
         return self.team.reduce(op, self.x.dtype, self.vectors, at)
 
     def finish(self, at: Element, scale: Register) -> None:
-        with self.builder.if_inside((self.number, self.count)):
+        with self.builder.effects_if_inside((self.number, self.count)):
             for vector in self.team.each(self.vectors):
                 self.body.finish(self.place(vector), at(vector) * scale)
 

@@ -89,7 +89,7 @@ class Team:
         steps: Iterable[IndexLike] = range(turns)
         for turn in builder.loop(0, turns) if turns > _MOST_UNROLLED else steps:
             i = turn * self.size + self.member
-            with builder.if_inside((i, count)):
+            with builder.effects_if_inside((i, count)):
                 yield builder.minimum(i, count - 1)
 
 

@@ -209,6 +209,7 @@ def trimmed(
     """Loop over what lies of a cell within a matrix: all of it, or its lanes one by one."""
     lanes = lanes_in(shape[1])
     for first in range(0, LANES, lanes):
-        columns = column + first + Index.lane(lanes)
-        with builder.if_inside((row, shape[0]), (columns, shape[1])):
-            yield row, columns, builder.shuffle(range(first, first + lanes), cell)
+        vector = builder.minimum((column + first) // lanes, shape[1] // lanes - 1)
+        place = builder.minimum(row, shape[0] - 1), vector * lanes + Index.lane(lanes)
+        with builder.effects_if_inside((row, shape[0]), (column + first, shape[1])):
+            yield *place, builder.shuffle(range(first, first + lanes), cell)
