@@ -118,7 +118,7 @@ def _wants_colour() -> bool:
 
 
 def _fusions(snapshot: Snapshot, variant: int) -> str:
-    graph, declined = snapshot.fusions(variant)
+    graph, declined = snapshot.final(variant), snapshot.declined(variant)
     rows = [row for row in outline(graph, snapshot.names, declined) if row.kernel]
     table = []
     for row in rows:
@@ -130,10 +130,10 @@ def _fusions(snapshot: Snapshot, variant: int) -> str:
 
 def _kernel(snapshot: Snapshot, wanted: str, variant: int, form: str) -> str:
     snapshot.require_kernels()
-    graph, nodes = snapshot.graph(snapshot.passes[-1], variant), snapshot.names.nodes
+    graph, nodes = snapshot.final(variant), snapshot.names.nodes
     fusion = kernels.find_kernel(graph, wanted, nodes)
     if form == "text":
         return listing(fusion["body"], nodes, ())
     name = kernels.kernel_name(fusion)
-    code = kernels.assembly(snapshot, name) if form == "asm" else snapshot.kernel_source(name)
+    code = snapshot.kernel_assembly(name) if form == "asm" else snapshot.kernel_source(name)
     return code.rstrip()

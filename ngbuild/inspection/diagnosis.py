@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from ngbuild.errors import BuildError
+from ngbuild.errors import NgbuildError
 from ngbuild.inspection.kernels import kernel_name
 from ngbuild.inspection.snapshot import Snapshot, inspecting, with_source
 from ngbuild.ir import Array, Graph, Module
@@ -107,7 +107,7 @@ def _first_failing(
         model, inputs = excerpt.model, excerpt.inputs
         expected = Interpreter(model.weights).run(model.module.graphs[0], *inputs)
         with (
-            suppress(BuildError),  # a kernel's body need not suit the passes
+            suppress(NgbuildError),  # a kernel's body need not suit the passes
             _trial(snapshot, model, snapshot.target, snapshot.spec.optimisations) as trial,
         ):
             results = compare(trial.subject, Case(0, inputs, expected), tolerance, None)

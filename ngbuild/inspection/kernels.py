@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from ngbuild.errors import PipelineError, suggestion
 from ngbuild.ir import Graph, Node
 from ngbuild.ir.serial import digest
-from ngbuild.tasks.actions.descriptions import revive
+from ngbuild.passes.fuse import fuse
+from ngbuild.verification.kernels import launches
 from ngbuild.verification.passes import origins_of
-
-if TYPE_CHECKING:
-    from ngbuild.inspection.snapshot import Snapshot
 
 _UNREMARKABLE = ("constant", "broadcast", "reshape")
 
@@ -23,12 +21,31 @@ def kernel_name(fusion: Node) -> str:
 
 
 def kernel_ops(fusion: Node) -> list[str]:
-    ops = [node.op.name for node in fusion["body"].nodes]
+    ops = [node.op.name for node in fusion["body"].walk() if node.op.name != "fusion"]
     return [op for op in ops if op not in _UNREMARKABLE] or ops
 
 
 def fusions(graph: Graph) -> list[Node]:
-    return [node for node in graph.walk() if node.op.name == "fusion"]
+    return [node for node, _ in launches(graph)]
+
+
+def declined_fusions(unfused: Graph, final: Graph) -> dict[Node, str]:
+    """Why each kernel of `final` ends where it does, in the words of the `fuse` pass.
+
+    A later pass may have put another kernel in front of one, which leaves its end as it was.
+    """
+    declined: dict[Node, str] = {}
+    alike = defaultdict[object, deque[str]](deque)
+    by_end = {}
+    for node in fusions(fuse(unfused, declined)):
+        reason = by_end[node.origin, node.result.type] = declined.get(node, "")
+        alike[node.origin, node["body"]].append(reason)
+    return {
+        node: same.popleft()
+        if (same := alike[node.origin, node["body"]])
+        else by_end.get((node.origin, node.result.type), "")
+        for node in fusions(final)
+    }
 
 
 def listed(items: Iterable[str], most: int, separator: str = ", ") -> str:
@@ -49,13 +66,3 @@ def find_kernel(graph: Graph, wanted: str, nodes: Sequence[str]) -> Node:
         raise PipelineError(f"the node {wanted!r} is in no kernel: a pass merged or removed it")
     hint = suggestion(wanted, [*nodes, *map(kernel_name, candidates)]) or ": --fusions lists them"
     raise PipelineError(f"no kernel or node is named {wanted!r}{hint}")
-
-
-def assembly(snapshot: Snapshot, kernel: str) -> str:
-    if ptx := snapshot.kernel_outputs(kernel).get("ptx"):
-        return ptx.read_text().rstrip("\0")
-    from ngbuild.emit.cpu import llvm  # slow to import
-
-    return llvm.assembly(
-        snapshot.kernel_source(kernel), revive(snapshot.target.backend.description)
-    )

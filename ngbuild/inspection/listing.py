@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from ngbuild.inspection.kernels import kernel_name
+from ngbuild.inspection.kernels import fusions, kernel_name
 from ngbuild.ir import Graph, Node, Value
 from ngbuild.ir.text import format_graph
 
@@ -44,12 +44,13 @@ def difference(before: Graph, after: Graph, nodes: Sequence[str]) -> Iterator[st
 
 def _lines(graph: Graph, nodes: Sequence[str], weights: Sequence[str]) -> list[_Line]:
     lines, defined = [], _as_printed(graph)
+    kernels = {node: f"kernel {kernel_name(node)}" for node in fusions(graph)}
     for text in format_graph(graph).split("\n"):
         meaning: object = _NUMBER.sub("%", text)
         if _DEFINITION.match(text):
             node = next(defined)
             meaning = meaning, node.operands and node.origin, *map(_identity, node.operands)
-            if comment := _comment(node, nodes, weights):
+            if comment := kernels.get(node) or _comment(node, nodes, weights):
                 text += f"  # {comment}"
         lines.append(_Line(text, meaning))
     return lines
@@ -67,8 +68,6 @@ def _identity(value: Value) -> object:
 
 
 def _comment(node: Node, nodes: Sequence[str], weights: Sequence[str]) -> str:
-    if node.op.name == "fusion":
-        return f"kernel {kernel_name(node)}"
     if node.op.name == "weight" and weights:
         return json.dumps(weights[node["slot"]])
     return json.dumps(nodes[node.origin]) if node.operands and node.origin is not None else ""

@@ -34,11 +34,11 @@ def report_page(snapshot: Snapshot, variant: int) -> str:
 def _data(snapshot: Snapshot, variant: int) -> dict[str, Any]:
     manifest, names = snapshot.manifest, snapshot.names
     before = snapshot.graph(snapshot.unoptimised, variant)
-    after, declined, memory = snapshot.graph(snapshot.passes[-1], variant), None, None
+    after, declined, memory = snapshot.final(variant), None, None
     if snapshot.has_kernels:
         routine = snapshot.plan.variants[variant]
         memory = {"size": routine.arena_size, "buffers": list(map(vars, buffers(after, routine)))}
-        after, declined = snapshot.fusions(variant)
+        declined = snapshot.declined(variant)
     return {
         "version": ngbuild.__version__,
         "model": snapshot.spec.name,

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from ngbuild.errors import PipelineError
+from ngbuild.inspection.kernels import declined_fusions
 from ngbuild.ir import Graph, Module, Node
 from ngbuild.ir.model import Names
 from ngbuild.ir.plan import Plan
 from ngbuild.ir.serial import load_module
-from ngbuild.passes.fuse import fuse
 from ngbuild.runtime.manifest import MANIFEST, Manifest
 from ngbuild.tasks import scheduler
+from ngbuild.tasks.actions.descriptions import revive
 from ngbuild.tasks.backends import Target, built_in
 from ngbuild.tasks.build import Build, Listener, Mode, building
 from ngbuild.tasks.project import Pair, Project
@@ -83,11 +84,13 @@ class Snapshot:
             raise PipelineError("nothing comes before the import")
         return self.passes[self.passes.index(name) - 1]
 
-    def fusions(self, variant: int) -> tuple[Graph, dict[Node, str]]:
-        """The fused graph, and why each of its kernels ends where it does."""
+    def final(self, variant: int) -> Graph:
+        return self.graph(self.passes[-1], variant)
+
+    def declined(self, variant: int) -> dict[Node, str]:
+        """Why each kernel of the final graph ends where it does."""
         self.require_kernels()
-        declined: dict[Node, str] = {}
-        return fuse(self.graph(self.previous("fuse"), variant), declined), declined
+        return declined_fusions(self.graph(self.previous("fuse"), variant), self.final(variant))
 
     @cached_property
     def names(self) -> Names:
@@ -107,8 +110,13 @@ class Snapshot:
     def kernel_source(self, digest: str) -> str:
         return self._path(self._made(self._compiler(digest).needs[0])["text"]).read_text()
 
-    def kernel_outputs(self, digest: str) -> dict[str, Path]:
-        return self._paths(self._made(self._compiler(digest)).result.outputs)
+    def kernel_assembly(self, digest: str) -> str:
+        compiler = self._made(self._compiler(digest))
+        if "ptx" in compiler.result.outputs:
+            return self._path(compiler["ptx"]).read_text().rstrip("\0")
+        from ngbuild.emit.cpu import llvm  # slow to import
+
+        return llvm.assembly(self.kernel_source(digest), revive(self.target.backend.description))
 
     def make_all(self) -> None:
         """In one build, so that each task is reported once."""
@@ -117,7 +125,7 @@ class Snapshot:
     @cached_property
     def files(self) -> dict[str, Path]:
         """The artifact's, by their names in it."""
-        return self._paths(self._made(self._goal).result.outputs)
+        return {name: self._path(x) for name, x in self._made(self._goal).result.outputs.items()}
 
     @property
     def manifest(self) -> Manifest:
@@ -151,9 +159,6 @@ class Snapshot:
 
     def _path(self, digest: str) -> Path:
         return self.build.site.store.blob(digest)
-
-    def _paths(self, digests: Mapping[str, str]) -> dict[str, Path]:
-        return {name: self._path(digest) for name, digest in digests.items()}
 
 
 def _needs_first(step: Step) -> Iterator[Step]:

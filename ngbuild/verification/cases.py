@@ -10,7 +10,7 @@ import numpy as np
 from ngbuild.errors import DivisionByZeroError, IndexOutOfRangeError, InputError
 from ngbuild.ir import Array, Graph, Kind, Value
 from ngbuild.ir.interpreter import Interpreter
-from ngbuild.runtime.arrays import conform
+from ngbuild.runtime.arrays import as_array, conform
 from ngbuild.runtime.feeds import random_inputs, read_inputs
 from ngbuild.verification.subject import Case, Subject
 
@@ -35,7 +35,9 @@ def _given(subject: Subject, arrays: Mapping[str, Array]) -> Case:
     for variant, specs in enumerate(signatures):
         if shapes == {x.name: x.shape for x in specs}:
             return _case(
-                subject, variant, [conform(x.name, arrays[x.name], x.dtype) for x in specs]
+                subject,
+                variant,
+                [conform(x.name, as_array(x.name, arrays[x.name]), x.dtype) for x in specs],
             )
     found = ", ".join(f"{name!r}: {x.dtype}{list(x.shape)}" for name, x in arrays.items())
     wanted = " or ".join(

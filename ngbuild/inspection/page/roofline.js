@@ -50,14 +50,16 @@ function drawProfile(section, showKernel) {
     section.append(html("p", {}, "There is no profile yet: ngbuild report --profile makes one."));
     return;
   }
+  const { threads } = data.profile;
   const kernels = data.profile.kernels.filter((kernel) => kernel.seconds);
   const total = sum(kernels.map((kernel) => kernel.seconds));
   const numbers = (...texts) => texts.map((text) => cell("number", text));
   const head = numbers("calls", "time", "share", "GFLOP/s", "GB/s");
   const table = html("div", {}, html("div", { class: "head" }, cell("rest", "kernel"), head));
   const summary =
-    `Kernels take ${seconds(total)} on ${data.profile.threads} thread(s). A larger dot takes ` +
-    "longer. The roof is the best that any of these kernels reached, not the machine's limit.";
+    `Kernels take ${seconds(total)} on ${threads} thread${threads > 1 ? "s" : ""}. ` +
+    "A larger dot takes longer. " +
+    "The roof is the best that any of these kernels reached, not the machine's limit.";
   section.append(
     html("p", {}, summary),
     html("div", { class: "pair" }, roofline(kernels, total, showKernel), table),

@@ -30,11 +30,12 @@ def run(call: Call) -> None:
     if tolerance is None:
         tolerance = subject.default_tolerance(options["precision"])
     onnx = Path(call.places["onnx"]) if "onnx" in call.places else None
+    reference = "onnxruntime" if onnx else "the interpreter"
     for case in cases(subject, call.path("npz") if "npz" in call.inputs else None, options["seed"]):
         for result in compare(subject, case, tolerance, onnx):
             if not result.agrees:
                 raise VerificationError(
-                    f"the output {result.output!r} {result.detail} (against the "
-                    f"{options['against']}, with tolerance {tolerance:g}), so the artifact was "
-                    "not published: `ngbuild verify` finds the cause"
+                    f"the output {result.output!r} {result.detail} (against {reference}, with "
+                    f"tolerance {tolerance:g}), so the artifact was not published: "
+                    "`ngbuild verify` finds the cause"
                 )
