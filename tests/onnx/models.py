@@ -1,5 +1,6 @@
 """Make small ONNX models, and run them through ngbuild and through onnxruntime."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from ngbuild.ir.interpreter import Interpreter
 from ngbuild.ir.serial import dump_module, load_module
 from ngbuild.ir.verify import verify
 
+# Whether the slow tests take every case, and not a sample.
+EXHAUSTIVE = bool(os.environ.get("NGBUILD_EXHAUSTIVE"))
 PITFALLS = sorted(Path(__file__).with_name("pitfalls").iterdir())
 
 

@@ -131,3 +131,8 @@ def test_opsets_out_of_range():
     text = "g (float[2] x) => (float[2] y) { y = Add(x, x) }"
     assert "version_converter" in _message(parse(text, opset=6))
     assert "upgrade onnx" in _message(parse(text, opset=999))
+
+
+def test_a_few_bytes_cannot_ask_for_a_vast_constant():
+    for op, operands in [("ConstantOfShape", [[1 << 33]]), ("Range", [0, 1 << 33, 1])]:
+        assert "too large" in _message(single(op, *operands)[0])

@@ -3,7 +3,16 @@
 import numpy as np
 import pytest
 
-from tests.onnx.models import assert_agrees, floats, integers, single
+from tests.onnx.models import (
+    assert_agrees,
+    assert_same,
+    floats,
+    imported,
+    integers,
+    interpret,
+    reference,
+    single,
+)
 
 X = floats(2, 5, 16)
 SCALE, SHIFT, BIAS = (floats(16, seed=seed) for seed in range(3))
@@ -116,3 +125,25 @@ def test_quantised_operators():
     check("QLinearAveragePool", *unary, kernel_shape=[3, 3], pads=[1, 1, 1, 1])
     check("QLinearSigmoid", *unary)
     check("QLinearLeakyRelu", *unary, alpha=0.1)
+
+
+def test_quantised_attention():
+    x, weights, zero = integers(np.uint8, 2, 5, 16), integers(np.uint8, 16, 48), np.uint8(125)
+    check("QAttention", x, weights, floats(48), 0.01, 0.002, FLAGS, zero, zero, num_heads=4)
+
+
+def test_quantised_lstm():
+    weights = integers(np.uint8, 2, 16, 12), integers(np.uint8, 2, 3, 12)
+    calibration = [[0.002, 0.003], [np.uint8(125), np.uint8(131)]] * 2
+    operands = X, *weights, floats(2, 24), None, None, None, None, *calibration
+    op = "com.microsoft.DynamicQuantizeLSTM"
+    model, inputs = single(op, *operands, hidden_size=3, direction="bidirectional", outputs=3)
+    # onnxruntime also rounds the activations to 8 bits, in steps of about 0.02.
+    assert_same(interpret(imported(model), inputs), reference(model, inputs), atol=0.02)
+
+
+def test_quantised_embedding():
+    tables = [integers(np.uint8, *shape) for shape in [(9, 16), (7, 16), (2, 16), (16,), (16,)]]
+    calibration = [0.01, 0.02, 0.03, 0.04, 0.05, *map(np.uint8, range(120, 125))]
+    tokens = integers(np.int32, 2, 5, low=0, high=9)
+    check("QEmbedLayerNormalization", tokens, FLAGS, *tables, FLAGS, *calibration, outputs=2)

@@ -7,7 +7,7 @@ import pytest
 import ngbuild
 from ngbuild.errors import ModelError
 from tests.onnx import scope
-from tests.onnx.models import imported, interpret
+from tests.onnx.models import EXHAUSTIVE, imported, interpret
 
 # Their `size` is an input at run time, and decides the shape of the result.
 REFUSED = "test_affine_grid_*_expanded"
@@ -43,7 +43,7 @@ def test_interpreted(shard):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize("shard", range(SHARDS if EXHAUSTIVE else 3))
 def test_native(shard):
     cases = scope.collect()[0][shard::SHARDS]
     assert _failures(cases, lambda case: ngbuild.compile(case.model)(*case.inputs.values())) == {}

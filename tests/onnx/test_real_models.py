@@ -10,7 +10,7 @@ import pytest
 from onnx import numpy_helper
 
 import ngbuild
-from tests.onnx.models import floats, reference
+from tests.onnx.models import EXHAUSTIVE, floats, reference
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +41,7 @@ def _with_random_weights(model):
     return model
 
 
-@pytest.mark.parametrize("random", [False, True])
+@pytest.mark.parametrize("random", [False, True] if EXHAUSTIVE else [True])
 @pytest.mark.parametrize("path", LIGHT, ids=lambda path: path.stem)
 def test_light_models(path, random):
     source = _with_random_weights(onnx.load(path)) if random else onnx.load(path)

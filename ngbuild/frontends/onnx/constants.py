@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from enum import Flag, auto
 
 from ngbuild.errors import ModelError
-from ngbuild.frontends.onnx.limits import require_table, unrolled
+from ngbuild.frontends.onnx.limits import MAX_CONSTANT_BYTES, require_table, unrolled
 from ngbuild.frontends.onnx.tensors import Tensor
-from ngbuild.ir import Array, Node, TensorType, Value, build
+from ngbuild.ir import Array, Kind, Node, TensorType, Value, build
 from ngbuild.ir.graph import postorder
 from ngbuild.ir.interpreter import Interpreter
 
@@ -70,6 +70,8 @@ class Constants:
 
     def folded(self, value: Value) -> Value:
         """Turn shape arithmetic into a literal, and return any other value as it is."""
+        if self.is_static(value):
+            self._require_buildable(value)
         arithmetic = self._dependence(value) == _Depends.ON_SHAPE and value.node.operands
         return self.measurement(self._evaluate(value)) if arithmetic else value
 
@@ -92,8 +94,17 @@ class Constants:
                 found |= _Depends.ON_BULK
             for operand in node.operands:
                 found |= self._depends[operand.node]
+            if _Depends.ON_INPUT not in found and node.op.kind is not Kind.VIEW:
+                self._require_buildable(*node.results)
             self._depends[node] = found
         return self._depends[value.node]
+
+    def _require_buildable(self, *values: Value) -> None:
+        """The build computes a static value, which a few bytes of a damaged file can make vast."""
+        for value in values:
+            size = value.type.nbytes
+            if size > MAX_CONSTANT_BYTES and size > 16 * sum(x.nbytes for x in self._arrays):
+                raise ModelError(f"it needs a constant of {value.type}, which is too large")
 
     def _evaluate(self, value: Value) -> Array:
         for node in postorder([value], stop=self._results.__contains__):

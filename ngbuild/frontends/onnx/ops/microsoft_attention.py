@@ -12,8 +12,12 @@ from ngbuild.frontends.onnx.ops.attention import (
     per_sequence,
     split_heads,
 )
+from ngbuild.frontends.onnx.ops.microsoft import biased
+from ngbuild.frontends.onnx.ops.microsoft_quantised import matmul_integer_to_float
 from ngbuild.frontends.onnx.ops.shapes import expand_dims, take
 from ngbuild.ir import DType, Value, build
+
+_PLAIN = "without rotation or a shared past buffer"
 
 
 def _unpadded(mask: Value, batch: int, keys: int) -> Value:
@@ -47,7 +51,7 @@ def _masked(
     return merge_heads(y.result)
 
 
-@converts("com.microsoft.Attention", widen=True, note="without rotation or a shared past buffer")
+@converts("com.microsoft.Attention", widen=True, note=_PLAIN)
 def packed_attention(
     call: Call,
     x: Value,
@@ -56,6 +60,37 @@ def packed_attention(
     mask: Value | None = None,
     past: Value | None = None,
     attention_bias: Value | None = None,
+    **attributes: Any,
+) -> list[Value | None]:
+    projected = biased(build.matmul(x, weights), bias)
+    return _self_attention(call, projected, mask, past, attention_bias, **attributes)
+
+
+@converts("com.microsoft.QAttention", note=_PLAIN)
+def quantised_attention(
+    call: Call,
+    x: Value,
+    weights: Value,
+    bias: Value,
+    x_scale: Value,
+    weights_scale: Value,
+    mask: Value | None = None,
+    x_zero: Value | None = None,
+    weights_zero: Value | None = None,
+    past: Value | None = None,
+    **attributes: Any,
+) -> list[Value | None]:
+    scales, zeros = (x_scale, weights_scale), (x_zero, weights_zero)
+    projected = matmul_integer_to_float(call, x, weights, *scales, *zeros, bias)
+    return _self_attention(call, projected, mask, past, None, **attributes)
+
+
+def _self_attention(
+    call: Call,
+    projected: Value,
+    mask: Value | None,
+    past: Value | None,
+    attention_bias: Value | None,
     *,
     num_heads: int,
     qkv_hidden_sizes: Ints = (),
@@ -66,8 +101,7 @@ def packed_attention(
 ) -> list[Value | None]:
     require(not do_rotary, "do_rotary is not supported")
     require(not past_present_share_buffer, "past_present_share_buffer is not supported")
-    projected = build.matmul(x, weights) + bias if bias else build.matmul(x, weights)
-    widths = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
+    widths = qkv_hidden_sizes or [projected.shape[2] // 3] * 3
     query, key, value = (split_heads(part, num_heads) for part in build.split(projected, widths, 2))
     if past:
         key, value = appended(take(past, 0), key), appended(take(past, 1), value)

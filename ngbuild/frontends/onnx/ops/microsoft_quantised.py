@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from ngbuild.frontends.onnx.converter import CONVERTERS, Call, converts, require
-from ngbuild.frontends.onnx.ops import quantised
-from ngbuild.frontends.onnx.ops.microsoft import biased
+from ngbuild.frontends.onnx.ops import quantised, recurrent
+from ngbuild.frontends.onnx.ops.microsoft import biased, embed_layer_norm
 from ngbuild.frontends.onnx.ops.packed import bit_fields
 from ngbuild.frontends.onnx.ops.shapes import expand_dims
 from ngbuild.ir import DType, Value, build
@@ -147,3 +147,49 @@ def quantised_concat(
     starts = range(0, len(triples), 3)
     parts = [quantised.dequantise(call, *triples[start : start + 3]) for start in starts]
     return quantised.quantise(call, build.concat(parts, axis), y_scale, y_zero)
+
+
+@converts("com.microsoft.DynamicQuantizeLSTM", note="the activations are left unquantised")
+def quantised_lstm(
+    call: Call,
+    x: Value,
+    weights: Value,
+    recurrence: Value,
+    bias: Value | None,
+    lengths: Value | None,
+    hidden: Value | None,
+    cell: Value | None,
+    peepholes: Value | None,
+    weights_scale: Value,
+    weights_zero: Value,
+    recurrence_scale: Value,
+    recurrence_zero: Value,
+    **attributes: Any,
+) -> list[Value]:
+    def restored(codes: Value, *calibration: Value) -> Value:
+        scale, zero = (build.reshape(v, (codes.shape[0], 1, -1)) for v in calibration)
+        return build.moveaxis(quantised.dequantise(call, codes, scale, zero), 1, 2)
+
+    weights = restored(weights, weights_scale, weights_zero)
+    recurrence = restored(recurrence, recurrence_scale, recurrence_zero)
+    optional = bias, lengths, hidden, cell, peepholes
+    return recurrent.lstm(call, x, weights, recurrence, *optional, **attributes)
+
+
+@converts("com.microsoft.QEmbedLayerNormalization")
+def quantised_embedding(
+    call: Call,
+    tokens: Value,
+    segments: Value | None,
+    *operands: Value | None,
+    epsilon: float = 1e-12,
+) -> list[Value]:
+    """The operands are five tables, the mask, five scales and five zero points."""
+    words, places, kinds, scale, shift = (
+        quantised.dequantise(call, codes, factor, zero) if codes and factor else None
+        for codes, factor, zero in zip(operands[:5], operands[6:11], operands[11:16], strict=True)
+    )
+    if not (words and places and scale and shift):
+        raise ValueError("a table or its scale is omitted")
+    tables = words, places, kinds, scale, shift
+    return embed_layer_norm(call, tokens, segments, *tables, operands[5], epsilon=epsilon)

@@ -177,6 +177,7 @@ def _resize(
     rois = [(0.0, 1.0)] * len(numbers)
     if crops and roi and roi.type.size:
         rois = list(map(tuple, call.array(roi, "roi").reshape(2, len(numbers)).T.tolist()))
+        require((np.abs(rois) < 1e6).all(), "its roi must be in fractions of the input")
     plan = list(map(_Axis, numbers, lengths, resized, factors, rois))
     if not x.type.size or not all(resized):
         shape = dict(enumerate(x.shape)) | dict(zip(numbers, resized, strict=True))
