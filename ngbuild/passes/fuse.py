@@ -16,10 +16,12 @@ from ngbuild.ir import Graph, Kind, Module, Node, Value, build
 from ngbuild.ir.fusion import Access, access, is_alias, is_elemental, is_pointwise, takes_epilogue
 from ngbuild.ir.graph import apply, originating, postorder
 from ngbuild.ir.rewrite import map_bodies
+from ngbuild.passes.analysis import long_axes
 
 # These bound a kernel's code, and the recursion that generates it.
 _LONGEST_EPILOGUE = 40
 _DEEPEST_PROLOGUE = 40
+_LONG_AXIS = 16
 
 _IS_OUTPUT = "its result is an output"
 _HOW_READ = {
@@ -51,6 +53,13 @@ def _needs_no_kernel(node: Node) -> bool:
     return node.op.name in ("weight", "scan") or node.result.type.size == 0
 
 
+def _scatters(transpose: Node) -> bool:
+    """Whether it moves a long last axis. Reading through it then costs less than writing."""
+    before, after = transpose.operands[0].shape, transpose.result.shape
+    sources = [transpose["perm"][axis] for axis in long_axes(after)]
+    return sources[-1:] != long_axes(before)[-1:] and min(before[-1], after[-1]) >= _LONG_AXIS
+
+
 def _epilogue(anchor: Node, graph: Graph, taken: dict[Node, Node]) -> tuple[list[Node], str]:
     """The longest run after the anchor of which only the last is read from outside, and why."""
     if not takes_epilogue(anchor):
@@ -72,6 +81,9 @@ def _epilogue(anchor: Node, graph: Graph, taken: dict[Node, Node]) -> tuple[list
         if not (is_pointwise(node) or moves_all):
             problem = "is not element-wise" if is_elemental(node) else "needs loops of its own"
             reason = f"the {node.op.name} that follows {problem}"
+            break
+        if node.op.name == "transpose" and _scatters(node):
+            reason = "the transpose that follows would scatter every vector"
             break
         group.append(node)
         unread = {

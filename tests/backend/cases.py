@@ -328,6 +328,13 @@ def movement(e, dtype):
     ]
 
 
+@case(**of_types(F32, F64, DType.U8, BOOL))
+def large_transposes(e, dtype):
+    x, y = e.input(43, 2, 35, dtype=dtype), e.input(35, 2, 43, dtype=dtype)
+    flipped = build.transpose(build.reverse(x, [0]), (2, 1, 0))
+    return build.elementwise("max", flipped, y), build.concat([y, build.transpose(x, (2, 1, 0))], 2)
+
+
 @case(**of_types(DType.I8, DType.I64))
 def indexing(e, dtype):
     x, indices = e.input(10, 12, 10), e.input(4, 5, dtype=dtype)

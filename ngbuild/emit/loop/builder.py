@@ -51,9 +51,8 @@ class Builder:
     def advance(self, pointer: Pointer, offset: IndexLike, lane: int = 0) -> Pointer:
         offset = Index.of(offset)
         # The constant goes last, where it costs nothing: it becomes part of the instruction.
-        step = offset.terms.get(Lane(offset.lanes), 0)
-        constant = offset.constant + step * lane
-        varying = offset - offset.constant - Index.lane(offset.lanes) * step
+        start, stride = offset.split_lane()
+        varying, constant = start - start.constant, start.constant + stride * lane
         for part in (varying, Index(constant)):
             if part != Index():
                 moved = Pointer(next(self._numbers), pointer.dtype)
@@ -68,10 +67,17 @@ class Builder:
         """Read one element for each lane of `offset`."""
         offset = Index.of(offset)
         self._accesses.append((pointer, offset))
+        if remembered := self.known.get((pointer, offset)):
+            assert isinstance(remembered, Register)
+            return remembered
         if offset.is_contiguous:
             return self._load(self.advance(pointer, offset), offset.lanes)
         lanes = range(offset.lanes)
         return self.join([self._load(self.advance(pointer, offset, lane), 1) for lane in lanes])
+
+    def remember(self, pointer: Pointer, offset: Index, elements: Register) -> None:
+        """Answer later loads of read-only memory with elements that are at hand already."""
+        self.known[pointer, offset] = elements
 
     def _load(self, pointer: Pointer, lanes: int) -> Register:
         result = self._register(pointer.dtype, lanes)

@@ -143,6 +143,11 @@ class Index:
             Index(self.constant % divisor, ((a, f) for a, f in terms if f % divisor)),
         )
 
+    def split_lane(self) -> tuple[Index, int]:
+        """Return (a, b) such that this is a + b * lane. Lanes may still hide in a's quotients."""
+        stride = self.terms.get(Lane(self.lanes), 0)
+        return self - Index.lane(self.lanes) * stride, stride
+
     def registers(self) -> Iterator[Register]:
         for atom in self.terms:
             if isinstance(atom, Variable):

@@ -7,19 +7,21 @@ case that needs its own code, such as the full vectors of an axis and then its t
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from ngbuild.emit.body import Body
+from ngbuild.emit.cpu.schedules.transpose import Visit, columns, stepped, visit_square
 from ngbuild.emit.cpu.target import CpuTarget
 from ngbuild.emit.loop import Builder, Index, IndexLike
 from ngbuild.emit.loop.index import Place, unflatten
 from ngbuild.emit.schedules.loops import ceil_div
-from ngbuild.ir import DType, TensorType
+from ngbuild.ir import DType, Shape, TensorType
 
 # In instructions. A task must outweigh the cost of handing it out, and a phase that of a barrier.
 _SMALLEST_TASK = 4_000
 _SMALLEST_PARALLEL_PHASE = 16_000
 _MOST_TASKS = 512  # enough to balance 64 cores
+_CHEAP = 8  # statements per element; in a longer loop, gathering its operands hardly shows
 _LONGEST_RUN = 4096  # elements of one row in one unit of work
 
 
@@ -63,7 +65,7 @@ def sweep(
     body: Body,
     type: TensorType,
     target: CpuTarget,
-    visit: Callable[[Place], None],
+    visit: Visit,
     *,
     repeats: int = 1,
     unroll: int = 1,
@@ -99,6 +101,12 @@ def sweep(
     axes = min(costs, key=costs.__getitem__)
 
     length = math.prod(shape[axes.start : axes.stop])
+    if repeats == unroll == 1 and axes == choices[0] and length >= lanes and costs[axes] < _CHEAP:
+        corner = (*map(builder.anywhere, shape[:-1]), Index.lane(lanes))
+        for axis in reversed(range(type.rank - 1)):
+            if shape[axis] >= lanes and columns(body, visit, corner, axis):
+                _sweep_squares(body, shape, axis, lanes, visit)
+                return
     run = min(length, max(lanes, _LONGEST_RUN // repeats // lanes * lanes))
     runs = ceil_div(length, run)
     cost = math.ceil(run * costs[axes] * repeats * unroll)
@@ -106,3 +114,18 @@ def sweep(
         for start, count in pieces(builder, unit % runs, run, length):
             for position in vectors(builder, count, lanes, start):
                 visit(place(axes, unit // runs, position))
+
+
+def _sweep_squares(body: Body, shape: Shape, axis: int, side: int, visit: Visit) -> None:
+    builder, height = body.builder, 2 * side  # two squares use all of each cache line they load
+    bands = (*shape[:axis], ceil_div(shape[axis], height), *shape[axis + 1 : -1])
+    for unit in in_parallel(builder, math.prod(bands), height * shape[-1]):
+        band = unflatten(unit, bands)
+        for first, count in pieces(builder, band[axis], height, shape[axis]):
+            for position in vectors(builder, shape[-1], side):
+                corner = (*band[:axis], first, *band[axis + 1 :], position)
+                squares = count // side if position.lanes == side else 0
+                for square in builder.loop(0, squares):
+                    visit_square(body, visit, stepped(corner, axis, square * side), axis, side)
+                for row in builder.loop(squares * side, count):
+                    visit(stepped(corner, axis, row))

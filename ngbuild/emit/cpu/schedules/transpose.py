@@ -1,0 +1,52 @@
+"""Visit a square of places at once, where reading them row by row would gather every element.
+
+The square is loaded by contiguous columns and transposed in registers.
+"""
+
+from collections.abc import Callable, Sequence
+
+from ngbuild.emit.body import Body
+from ngbuild.emit.loop import Builder, Index, Pointer, Register
+from ngbuild.emit.loop.index import Place
+
+Visit = Callable[[Place], None]
+
+
+def stepped(place: Place, axis: int, step: Index | int) -> Place:
+    return (*place[:axis], place[axis] + step, *place[axis + 1 :])
+
+
+def columns(body: Body, visit: Visit, place: Place, axis: int) -> list[tuple[Pointer, Index, int]]:
+    """The strided reads of a visit that are contiguous along `axis`: their start and stride."""
+    here = body.builder.accesses(lambda: visit(place))
+    beside = body.builder.accesses(lambda: visit(stepped(place, axis, 1)))
+    found = []
+    for pointer, offset in dict.fromkeys(here):
+        start, stride = offset.split_lane()
+        is_strided = start.lanes == 1 and abs(stride) > 1
+        if is_strided and pointer in body.inputs.values() and (pointer, offset + 1) in beside:
+            found.append((pointer, start, stride))
+    return found
+
+
+def visit_square(body: Body, visit: Visit, place: Place, axis: int, side: int) -> None:
+    """Visit a vector's place, and those after it along `axis`."""
+    builder, lane = body.builder, Index.lane(side)
+    for pointer, start, stride in columns(body, visit, place, axis):
+        loaded = [builder.load(pointer, start + stride * i + lane) for i in range(side)]
+        for i, row in enumerate(_transposed(builder, loaded)):
+            builder.remember(pointer, start + i + stride * lane, row)
+    for i in range(side):
+        visit(stepped(place, axis, i))
+
+
+def _transposed(builder: Builder, vectors: Sequence[Register]) -> list[Register]:
+    """Swap the off-diagonal blocks of each size in turn. The side is a power of two."""
+    rows, side = list(vectors), len(vectors)
+    for size in (1 << bit for bit in range(side.bit_length() - 1)):
+        upper = [side + lane - size if lane & size else lane for lane in range(side)]
+        lower = [side + lane if lane & size else lane + size for lane in range(side)]
+        for i in (i for i in range(side) if not i & size):
+            pair = rows[i], rows[i + size]
+            rows[i], rows[i + size] = builder.shuffle(upper, *pair), builder.shuffle(lower, *pair)
+    return rows
