@@ -84,13 +84,18 @@ class _Worker:
         if printed := self._log.read().decode(errors="replace").rstrip():
             self._log.truncate(0)
         if not reply.endswith(b"\n"):
-            raise BuildError(f"the worker {_fate(self._process.wait())}\n{printed}".rstrip())
+            status = self._process.wait()
+            self._kill_group()  # whatever it had started
+            raise BuildError(f"the worker {_fate(status)}\n{printed}".rstrip())
         return json.loads(reply), printed
 
     def kill(self) -> None:
         if self.is_alive():
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            self._kill_group()
+
+    def _kill_group(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
 
     def stop(self) -> None:
         self.kill()

@@ -56,6 +56,8 @@ def serve(requests_descriptor: int, replies_descriptor: int) -> None:
     gc.set_threshold(100_000)  # graphs are millions of objects, and few of them are garbage
     for descriptor in (requests_descriptor, replies_descriptor):
         os.set_inheritable(descriptor, False)
+    # If this process dies, no fork of it may hold the pipe open and keep the build waiting.
+    os.register_at_fork(after_in_child=lambda: os.dup2(2, replies_descriptor))
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests_descriptor, requests), daemon=True).start()
     with open(replies_descriptor, "w") as replies:

@@ -159,8 +159,8 @@ class Project:
 
     def start(self, *arguments, program=("-m", "ngbuild"), **options):
         """Start `ngbuild`, or another program, as a process."""
-        environment = {**os.environ, "NGBUILD_CACHE": str(self.store), **self.environment}
-        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        environment = {**os.environ, "NGBUILD_CACHE": str(self.store)}
+        environment |= {"PYTHONDONTWRITEBYTECODE": "", **self.environment}
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, **options}
         command = [sys.executable, *program, *map(str, arguments)]
         return subprocess.Popen(command, cwd=self.folder, env=environment, **options)
@@ -209,11 +209,17 @@ def wait_until(condition, seconds=120):
         time.sleep(0.01)
 
 
-def processes_using(store):
-    """The ids of live processes that were given this store: builds and their workers."""
-    found = []
+def live_processes():
+    """The environments of the processes that have not ended, by their ids."""
+    found = {}
     for file in Path("/proc").glob("[0-9]*/environ"):
         with contextlib.suppress(OSError):
-            if f"NGBUILD_CACHE={store}".encode() in file.read_bytes().split(b"\0"):
-                found.append(int(file.parent.name))
-    return set(found)
+            if environment := file.read_bytes():
+                found[int(file.parent.name)] = environment.split(b"\0")
+    return found
+
+
+def processes_using(store):
+    """The ids of live processes that were given this store: builds and their workers."""
+    setting = f"NGBUILD_CACHE={store}".encode()
+    return {number for number, environment in live_processes().items() if setting in environment}

@@ -16,6 +16,7 @@ from tests.tasks.projects import (
     Project,
     contents,
     disguised,
+    live_processes,
     processes_using,
     wait_until,
 )
@@ -27,7 +28,10 @@ import os, pathlib, subprocess, time
 def trap(module):
     here = pathlib.Path(__file__).parent
     if (here / "abort").exists():
-        print("last words", flush=True)
+        if child := os.fork():
+            print("last words of the parent of", child, flush=True)
+        else:
+            time.sleep(600)
         os.abort()
     if (here / "hang").exists():
         subprocess.Popen(["sleep", "600"])
@@ -87,6 +91,7 @@ def test_a_worker_that_aborts_fails_only_its_task(built):
     assert failure["name"] == "pass:net:cpu:traps:trap"
     assert "Aborted" in failure["reason"] and "last words" in failure["reason"]
     assert "1 failed" in run.output
+    wait_until(lambda: int(failure["reason"].split()[-1]) not in live_processes())
     other.check(built.load("other"))
     (built / "abort").unlink()
     assert list(built.build().ran()) == [failure["name"]]
@@ -97,6 +102,7 @@ def test_a_full_disk_under_the_store_leaves_the_old_artifact(built):
         resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
 
     whole, net = contents(built.artifact()), built.save(Net(width=4096))
+    built.environment["PYTHONDONTWRITEBYTECODE"] = "1"  # Python would keep a cut-off file
     run = built.process("build", preexec_fn=limit_files)
     assert run.status == 1 and "Traceback" not in run.output
     assert f"{built.store}/v1/drafts: File too large" in run.output

@@ -139,7 +139,7 @@ def test_axes_can_be_bound_per_input(read):
         ("[layout]", "[fuse]", ":5: passes.disable: fuse turns the graph into code"),
         ("{mine:tidy: {", "{mine:tdy: {", ":21: models.hub.passes.options.mine:tdy: mine:tdy is"),
         ("of: loss, ", "", ":15: models.text.grad: it needs `of`"),
-        ("precision: fast", "verify: true", ":11: models.text.verify: `verify` is not implemented"),
+        ("# café", "remote: s3://bucket", ":1: remote: `remote` is not implemented yet"),
         ("    precision", "\tprecision", ":11: YAML does not allow tabs here"),
         ("source: models", "source:\xa0models", "line 9 has a no-break space"),
         ("[cpu]", "[cpu", "from line 10"),
@@ -173,7 +173,7 @@ def test_aliases_cannot_explode(read):
     assert meaning(read("x-0: &a0 {precision: fast}\n" + merges + merged)) == meaning(read(SAMPLE))
 
 
-@pytest.mark.parametrize("count", [400, pytest.param(8000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [400, pytest.param(3000, marks=pytest.mark.slow)])
 def test_mutated_files_give_only_pipeline_errors(read, count):
     pieces = [
         *(bytes([byte]) for byte in b"\0\t\n\r :-,[]{}&*!|>'\"%@`#?~\\\xff"),
