@@ -68,7 +68,7 @@ def check(logs: Path, work: Path) -> bool:
     for tool in SANITIZERS:
         sanitizer = ["compute-sanitizer", "--tool", tool, "--target-processes", "all"]
         suite = [*PYTEST, "-n", workers, "tests/gpu/test_suite.py", "-k", "test_case"]
-        checks[tool] = [*sanitizer, "--error-exitcode", "1", *suite]
+        checks[tool] = [*sanitizer, "--require-cuda-init", "no", "--error-exitcode", "1", *suite]
     halfway = (time.monotonic() + deadline) / 2
     with ThreadPoolExecutor() as pool:
         passed = list(pool.map(lambda name: run(name, checks[name], logs, halfway), checks))

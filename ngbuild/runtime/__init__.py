@@ -5,7 +5,13 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ngbuild.errors import ArtifactError, DivisionByZeroError, IndexOutOfRangeError, InputError
+from ngbuild.errors import (
+    ArtifactError,
+    DeviceMemoryError,
+    DivisionByZeroError,
+    IndexOutOfRangeError,
+    InputError,
+)
 
 if TYPE_CHECKING:
     from ngbuild.runtime.loader import load
@@ -15,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ArtifactError",
     "Counter",
+    "DeviceMemoryError",
     "DivisionByZeroError",
     "IndexOutOfRangeError",
     "InputError",

@@ -237,11 +237,11 @@ def last_words(artifact, standin, before="", after=""):
     command = [sys.executable, "-c", script, artifact, standin.folder if standin else ""]
     done = subprocess.run(command, cwd=HERE.parents[1], capture_output=True, text=True, timeout=120)
     assert done.returncode == 1, done.stderr
-    return done.stderr.splitlines()[-1]
+    return done.stderr
 
 
 def test_an_exception_ends_the_process_cleanly(gpu, artifact):
-    assert last_words(artifact, gpu.standin, after=CALLS_FOR_EVER) == "KeyError: 'mine'"
+    assert last_words(artifact, gpu.standin, after=CALLS_FOR_EVER).endswith("KeyError: 'mine'\n")
 
 
 def test_a_forked_process_is_told_why_it_cannot_call(gpu, artifact):

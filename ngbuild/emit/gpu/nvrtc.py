@@ -13,6 +13,7 @@ _OPTIONS = (
     "--fmad=false",  # the maths library says where it wants one rounding, and where two
     "--no-cache",  # with its cache, NVRTC would start the driver of a machine that has one
     "--diag-suppress=177,550",  # unused variables
+    "--diag-suppress=39,186",  # a float divided by zero, and an unsigned number compared with it
     "--ptxas-options=--warn-on-spills",
 )
 
