@@ -62,6 +62,13 @@ def matmul_by_a_vector(e):
 
 
 @case()
+def tied_embedding(e):
+    table = e.weight(70, 12)
+    tokens = build.gather(table, e.input(2, 5, dtype=DType.I32))
+    return build.matmul(relu(tokens), build.transpose(table, (1, 0)))
+
+
+@case()
 def matmul_into_heads(e):
     y = apply("gelu", build.matmul(e.input(2, 9, 8), e.weight(8, 36)), approximate=False)
     return build.transpose(build.reshape(y, (2, 9, 3, 12)), (0, 2, 1, 3)) * e.weight(3, 9, 1)

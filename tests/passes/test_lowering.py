@@ -147,3 +147,9 @@ def test_only_keys_and_values_are_computed_for_tokens_that_are_dropped():
         *[(2, 1, 16)] * 3,
         (2, 9, 32),
     ]
+
+
+def test_a_tied_embedding_is_stored_once():
+    e = Example()
+    program = run_passes(e.module(CASES["tied_embedding"](e))).weights_program
+    assert sum(type.size >= 70 * 12 for type in program.output_types) == 1

@@ -16,7 +16,7 @@ from ngbuild.ir.ops.packed import to_panels
 from ngbuild.ir.ops.quantised import quantise, to_words
 from ngbuild.ir.rewrite import Replacement, rewrite
 from ngbuild.passes.analysis import Statics
-from ngbuild.passes.pack import conv_forms, winograd
+from ngbuild.passes.pack import conv_forms, tied, winograd
 from ngbuild.passes.simplify import simplify
 
 # With fewer channels than this, finding each tap's pixel costs about as much as multiplying it.
@@ -51,7 +51,7 @@ class Pack:
                 return self._matmul(node, is_static)
             return conv_forms.simpler(node) or self._conv(node, is_static)
 
-        return module.map(lambda graph: simplify(rewrite(graph, rule)))
+        return module.map(lambda graph: simplify(tied.look_up_in_panels(rewrite(graph, rule))))
 
     def _matmul(self, node: Node, is_static: bool) -> Value:
         a, b = node.operands

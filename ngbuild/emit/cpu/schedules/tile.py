@@ -31,8 +31,9 @@ class RowTiles:
 
     @staticmethod
     def fitting(rows: int, vectors: int, target: CpuTarget) -> RowTiles:
-        """Registers hold the sums, one row of the panel, and one broadcast factor."""
-        tallest = min(TALLEST, (target.registers - vectors - 1) // vectors)
+        """Registers hold the sums, one row of the panel, and the rows' factors."""
+        factors = 1 if target.triple.startswith("x86") else 6  # LLVM loads them ahead on Arm
+        tallest = min(TALLEST, (target.registers - vectors - factors) // vectors)
         return RowTiles(rows, ceil_div(rows, tallest))
 
     @property
