@@ -101,5 +101,6 @@ def _explain(diagnosis: Diagnosis, snapshot: Snapshot, arguments: argparse.Names
     command += ["-f", str(arguments.file)] if arguments.file else []
     command += ["-t", snapshot.target.name, "--source", str(graph), "-i", str(inputs)]
     command += ["--tolerance", arguments.tolerance] if arguments.tolerance else []
-    print(f"saved {graph}, whose {len(excerpt.model.module.graphs[0].nodes)} nodes reproduce it:")
+    count = len(excerpt.model.module.graphs[0].nodes)
+    print(f"saved {graph}, which reproduces it with {count} node{'s' * (count != 1)}:")
     print(printable(f"  {shlex.join(command)}"))

@@ -7,12 +7,14 @@ from collections.abc import Iterable, Sequence
 
 from ngbuild.errors import PipelineError, suggestion
 from ngbuild.ir import Graph, Node
+from ngbuild.ir.fusion import is_elemental
 from ngbuild.ir.serial import digest
 from ngbuild.passes.fuse import fuse
 from ngbuild.verification.kernels import launches
 from ngbuild.verification.passes import origins_of
 
 _UNREMARKABLE = ("constant", "broadcast", "reshape")
+_MOST_OPS, _LONGEST_PROLOGUE = 12, 2  # in a label
 
 
 def kernel_name(fusion: Node) -> str:
@@ -20,9 +22,15 @@ def kernel_name(fusion: Node) -> str:
     return digest(fusion["body"])[:12]
 
 
-def kernel_ops(fusion: Node) -> list[str]:
-    ops = [node.op.name for node in fusion["body"].walk() if node.op.name != "fusion"]
-    return [op for op in ops if op not in _UNREMARKABLE] or ops
+def kernel_label(fusion: Node) -> str:
+    """Its ops in order. A long prologue is only counted, so that the anchor stays in sight."""
+    nodes = [node for node in fusion["body"].walk() if node.op.name != "fusion"]
+    nodes = [node for node in nodes if node.op.name not in _UNREMARKABLE] or nodes
+    ops = [node.op.name for node in nodes]
+    prologue = next((i for i, node in enumerate(nodes) if not is_elemental(node)), 0)
+    if prologue > _LONGEST_PROLOGUE:
+        ops[:prologue] = [f"{prologue} ops"]
+    return listed(ops, _MOST_OPS, " + ")
 
 
 def fusions(graph: Graph) -> list[Node]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ngbuild.inspection.kernels import kernel_name, kernel_ops, listed
+from ngbuild.inspection.kernels import kernel_label, kernel_name
 from ngbuild.ir import Graph, Node, Value
 from ngbuild.ir.plan import ARENA, Address, Copy, Launch, Loop, Routine
 
@@ -35,7 +35,7 @@ def buffers(graph: Graph, routine: Routine) -> list[Buffer]:
             buffer.last = number
         for result, (offset, size) in _placed(node, steps[number]).items():
             is_scan = node.op.name == "scan"
-            maker = "scan" if is_scan else listed(kernel_ops(node), 6, " + ")
+            maker = "scan" if is_scan else kernel_label(node)
             kernel = "" if is_scan else kernel_name(node)
             found.append(Buffer(offset, size, number, number, str(result.type), maker, kernel))
             held[result] = found[-1]

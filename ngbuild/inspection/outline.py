@@ -10,12 +10,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ngbuild.inspection.kernels import kernel_name, kernel_ops, listed
+from ngbuild.inspection.kernels import kernel_label, kernel_name, listed
 from ngbuild.ir import Graph, Kind, Node, Value
 from ngbuild.ir.model import Names
 from ngbuild.verification.passes import origins_of
-
-_MOST_OPS = 12  # in the label of a kernel
 
 
 @dataclass(frozen=True)
@@ -34,24 +32,33 @@ class Row:
 
 
 def outline(graph: Graph, names: Names, declined: Mapping[Node, str] | None = None) -> list[Row]:
-    rows = [
-        Row("input", str(x.type), name=name)
-        for x, name in zip(graph.parameters, names.inputs, strict=True)
-    ]
+    rows: list[Row] = []
+    row_of: dict[Value, int | None] = {}
+    unread = dict(zip(graph.parameters, names.inputs, strict=True))
 
-    def add(graph: Graph, arguments: Sequence[int | None], depth: int) -> list[int | None]:
+    def find(value: Value) -> int | None:
+        """An input comes just before its first reader, as a model may have hundreds."""
+        if value in unread:
+            row_of[value] = len(rows)
+            rows.append(Row("input", str(value.type), name=unread.pop(value)))
+        return row_of.get(value)
+
+    def add(graph: Graph, depth: int) -> list[int | None]:
         """Return the row of each output."""
-        row_of: dict[Value, int | None] = dict(zip(graph.parameters, arguments, strict=True))
         for node in graph.nodes:
-            reads = [row_of.get(x) for x in node.operands]
+            reads = list(map(find, node.operands))
             if node.op.kind is Kind.CONTROL and node.op.name != "fusion":
-                reads = add(node["body"], reads, depth + 1)
+                row_of.update(zip(node["body"].parameters, reads, strict=True))
+                reads = add(node["body"], depth + 1)
+            row_of.update(dict.fromkeys(node.results))  # a body may have been called before
             if node.op.name == "fusion" or _distinct(reads):
                 row_of.update(dict.fromkeys(node.results, len(rows)))
                 rows.append(_row(node, _distinct(reads), depth, (declined or {}).get(node, "")))
-        return [row_of.get(y) for y in graph.outputs]
+        return list(map(find, graph.outputs))
 
-    results = add(graph, range(len(rows)), 0)
+    results = add(graph, 0)
+    for parameter in graph.parameters:
+        find(parameter)
     for y, name, row in zip(graph.outputs, names.outputs, results, strict=False):
         rows.append(Row("output", str(y.type), _distinct([row]), name=name))
     return rows
@@ -64,7 +71,7 @@ def _distinct(rows: Sequence[int | None]) -> tuple[int, ...]:
 def _row(node: Node, reads: tuple[int, ...], depth: int, reason: str) -> Row:
     types = listed((str(y.type) for y in node.results), 3)
     if node.op.name == "fusion":
-        label = listed(kernel_ops(node), _MOST_OPS, " + ")
+        label = kernel_label(node)
         return Row(label, types, reads, depth, origins_of([node]), "", kernel_name(node), reason)
     label = f"scan of {node['length']} steps" if node.op.name == "scan" else node.op.name
     return Row(label, types, reads, depth, () if node.origin is None else (node.origin,))

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from ngbuild import runtime
+from ngbuild.errors import ArtifactError
 from ngbuild.ir import Array, DType, Module
 from ngbuild.ir.interpreter import Interpreter
 from ngbuild.ir.lift import weight_types
@@ -61,4 +62,7 @@ def load_files(files: Mapping[str, Path]) -> runtime.Model:
     with TemporaryDirectory(prefix="ngbuild-") as folder:
         for name, path in files.items():
             Path(folder, name).symlink_to(path)
-        return runtime.load(folder)
+        try:
+            return runtime.load(folder)
+        except ArtifactError as error:
+            raise ArtifactError(str(error).replace(folder, "the artifact")) from None

@@ -26,8 +26,9 @@ MODELS = """
     dims: 3 | inputs: [w] | inputs: w | inputs: [[w]] | outputs: [y] | outputs: {y: 1}
     grad: {of: y, wrt: [x]} | grad: {of: y} | grad: {of: y, wrt: []} | grad: {of: y, wrt: x, z: 1}
     passes: [fold, 'my.module:rule'] | passes: [fould] | passes: {disable: cse}
-    passes: {skip: cse} | passes: {options: {pack: {winograd: false}}} | passes: {options: {pack: 3}}
-    passes: {options: {pac: {}}} | passes: {add: ['a:b'], order: [dce]}
+    passes: {skip: cse} | passes: {options: {pack: {winograd: false}}}
+    passes: {options: {pack: 3}} | passes: {options: {pac: {}}}
+    passes: {add: ['a:b'], order: [dce]}
     verify: true | verify: false | verify: onnxruntime | verify: torch | verify: 3 | verify: [cpu]
     verify: {against: interpreter, inputs: a.npz, tolerance: 1e-3, seed: 2, targets: [cpu]}
     verify: {tolerance: 0.1} | verify: {tolerance: -1} | verify: {tolerance: loose} | verify: {a: 1}

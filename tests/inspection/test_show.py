@@ -11,7 +11,7 @@ import pytest
 
 from ngbuild.cli import show
 from ngbuild.inspection import drawing
-from ngbuild.inspection.kernels import fusions, kernel_ops
+from ngbuild.inspection.kernels import fusions, kernel_label
 from ngbuild.inspection.listing import difference
 from ngbuild.inspection.outline import Row
 from ngbuild.ir.text import parse_graph
@@ -127,7 +127,7 @@ def test_a_declined_fusion_has_its_reason(lines, op, reason):
     declined = {}
     fused = fuse(parse_graph(f"graph(%x: f32[4,4]) {{ {lines} return %y }}"), declined)
     assert set(declined) == set(fusions(fused))
-    assert any(reason in text for node, text in declined.items() if kernel_ops(node) == [op])
+    assert any(reason in text for node, text in declined.items() if kernel_label(node) == op)
 
 
 def test_rails_stay_narrow_however_many_results_are_live():

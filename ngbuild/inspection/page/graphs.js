@@ -68,9 +68,11 @@ class Pane {
     const link = (n) => html("button", { onclick: () => this.choose(n) }, this.rows[n].label);
     const timed = data.profile?.kernels.find((k) => row.kernel && k.kernel.startsWith(row.kernel));
     const time = timed ? `, ${seconds(timed.seconds / timed.calls)} a call` : "";
+    const isGone = row.origins.length && !this.counterparts(row).length;
     const facts = {
       [row.kernel ? `Kernel ${row.kernel}` : "Node"]: `${row.label} → ${row.type}${time}`,
       "Source": row.caption,
+      "Fate": isGone ? "a pass merged it into another node, or removed it" : "",
       "Ends because": row.reason,
       "Reads": row.reads.slice(0, 40).map(link),
       "Read by": this.readers[number].slice(0, 40).map(link),

@@ -33,6 +33,7 @@ function drawMemory(section, showKernel) {
         y: y(offset + size),
         width: x(last + 1) - x(first),
         height: y(offset) - y(offset + size),
+        "stroke-width": Math.min((y(offset) - y(offset + size)) / 8, 0.5),
         onclick: () => showKernel(kernel),
       },
       svg("title", {}, `${maker} → ${type}\n${bytes(size)}, steps ${first} to ${last}`),
