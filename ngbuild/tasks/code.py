@@ -7,7 +7,6 @@ standing in for installed libraries.
 from __future__ import annotations
 
 import importlib.util
-import itertools
 import os
 import re
 import sys
@@ -63,7 +62,7 @@ def code_of(*modules: str, data: str | None = None, project: Path | None = None)
 
 def forget() -> None:
     """Read all code again when it is next asked for."""
-    for function in (code_of, _home, _entries, _file, _scan, _version):
+    for function in (code_of, _home, _entries, _file, _scan, _lineage, _version):
         function.cache_clear()
 
 
@@ -144,13 +143,14 @@ def _imports(text: str, package: str) -> Iterator[str]:
             yield prefix + "".join(item.split()[:1])
 
 
-def _lineage(name: str, project: Path | None) -> Iterator[str]:
+@cache
+def _lineage(name: str, project: Path | None) -> list[str]:
     """Importing a.b.c runs a, a.b and a.b.c, of which the last may be no module."""
-    parts = list(itertools.takewhile(str.isidentifier, name.split(".")))
-    if parts and _home(parts[0], project):
-        yield parts[0]
-        modules = (".".join(parts[:length]) for length in range(2, len(parts) + 1))
-        yield from (module for module in modules if _file(module, project))
+    top, *_ = parts = name.split(".")
+    if not top.isidentifier() or not _home(top, project):
+        return []
+    modules = (".".join(parts[:length]) for length in range(2, len(parts) + 1))
+    return [top, *(module for module in modules if _file(module, project))]
 
 
 @cache
