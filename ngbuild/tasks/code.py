@@ -7,6 +7,7 @@ standing in for installed libraries.
 from __future__ import annotations
 
 import importlib.util
+import itertools
 import os
 import re
 import sys
@@ -146,11 +147,11 @@ def _imports(text: str, package: str) -> Iterator[str]:
 @cache
 def _lineage(name: str, project: Path | None) -> list[str]:
     """Importing a.b.c runs a, a.b and a.b.c, of which the last may be no module."""
-    top, *_ = parts = name.split(".")
-    if not top.isidentifier() or not _home(top, project):
+    parts = list(itertools.takewhile(str.isidentifier, name.split(".")))
+    if not parts or not _home(parts[0], project):
         return []
     modules = (".".join(parts[:length]) for length in range(2, len(parts) + 1))
-    return [top, *(module for module in modules if _file(module, project))]
+    return [parts[0], *(module for module in modules if _file(module, project))]
 
 
 @cache

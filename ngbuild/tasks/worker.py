@@ -82,6 +82,7 @@ def _answer(request: dict[str, Any]) -> dict[str, Any]:
     store = Store([Path(layer) for layer in request["store"]])
     tempfile.tempdir = str(store.drafts)  # where what a kill leaves behind is swept up
     call = Call(store, request["inputs"], request["options"], request["places"])
+    loaded_before = set(_loaded)
     try:
         facts = resolve(request["function"])(call)
         reply = {"outputs": call.outputs, "facts": facts or {}}
@@ -95,4 +96,8 @@ def _answer(request: dict[str, Any]) -> dict[str, Any]:
         reply = {"error": "BuildError", "message": f"internal error\n{traceback.format_exc()}"}
     if any(_loaded.get(module, digest) != digest for module, digest in request["code"].items()):
         return {"outdated": True}
+    if request["code"]:
+        for module in sorted(_loaded.keys() - loaded_before - request["code"].keys()):
+            if not module.startswith("ngbuild."):
+                print(f"warning: no import statement names {module}, so changes to it go unseen")
     return reply
