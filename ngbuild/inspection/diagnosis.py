@@ -11,6 +11,7 @@ from ngbuild.errors import NgbuildError
 from ngbuild.inspection.kernels import kernel_name
 from ngbuild.inspection.snapshot import Snapshot, inspecting, with_source
 from ngbuild.ir import Array, Graph, Module
+from ngbuild.ir.graph import origins_of
 from ngbuild.ir.interpreter import Interpreter
 from ngbuild.ir.model import Model
 from ngbuild.passes.work import work
@@ -20,7 +21,7 @@ from ngbuild.verification import kernels
 from ngbuild.verification.cases import FAULTS
 from ngbuild.verification.compare import compare, rounding_noise, worst
 from ngbuild.verification.excerpts import Excerpt, excerpts
-from ngbuild.verification.passes import first_wrong_pass, origins_of
+from ngbuild.verification.passes import first_wrong_pass
 from ngbuild.verification.subject import Case, load_files
 
 _NOISE_MARGIN = 4  # one sample of the noise is only a rough measure of it

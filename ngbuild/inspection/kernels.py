@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from ngbuild.errors import PipelineError, suggestion
 from ngbuild.ir import Graph, Node
 from ngbuild.ir.fusion import is_elemental
+from ngbuild.ir.graph import origins_of
 from ngbuild.ir.serial import digest
 from ngbuild.passes.fuse import fuse
 from ngbuild.verification.kernels import launches
-from ngbuild.verification.passes import origins_of
 
 _UNREMARKABLE = ("constant", "broadcast", "reshape")
 _MOST_OPS, _LONGEST_PROLOGUE = 12, 2  # in a label

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from ngbuild.inspection.kernels import kernel_label, kernel_name, listed
 from ngbuild.ir import Graph, Kind, Node, Value
+from ngbuild.ir.graph import origins_of
 from ngbuild.ir.model import Names
-from ngbuild.verification.passes import origins_of
 
 
 @dataclass(frozen=True)

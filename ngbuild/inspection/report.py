@@ -37,7 +37,7 @@ def _data(snapshot: Snapshot, variant: int) -> dict[str, Any]:
     after, declined, memory = snapshot.final(variant), None, None
     if snapshot.has_kernels:
         routine = snapshot.plan.variants[variant]
-        memory = {"size": routine.arena_size, "buffers": list(map(vars, buffers(after, routine)))}
+        memory = {"size": routine.arena_size, "buffers": buffers(after)}
         declined = snapshot.declined(variant)
     return {
         "version": ngbuild.__version__,

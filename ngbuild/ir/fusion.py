@@ -9,7 +9,7 @@ On CPUs, the `chain` pass may also nest a whole fusion in a body, as the image t
 
 from enum import Enum, auto
 
-from ngbuild.ir.graph import Graph, Node
+from ngbuild.ir.graph import Graph, Node, Value
 from ngbuild.ir.op import Kind
 
 
@@ -48,6 +48,16 @@ def is_elemental(node: Node) -> bool:
 
 def anchor_of(body: Graph) -> Node | None:
     return next((node for node in reversed(body.nodes) if not is_elemental(node)), None)
+
+
+def updated_parameter(body: Graph) -> Value | None:
+    """The parameter of which the body changes only a part.
+
+    The kernel writes just that part: the plan sees to it that the output already holds the rest.
+    """
+    last = body.outputs[0].node
+    updates = last.op.name in ("scatter", "update_slice") and last.operands[0] in body.parameters
+    return last.operands[0] if updates else None
 
 
 def takes_epilogue(anchor: Node) -> bool:

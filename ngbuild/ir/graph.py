@@ -157,6 +157,14 @@ def postorder(roots: Iterable[Value], stop: Callable[[Node], bool] | None = None
     return order
 
 
+def origins_of(nodes: Iterable[Node]) -> list[int]:
+    """The source nodes that these were made from, with what their bodies hold."""
+    inner = (x for n in nodes for x in (n, *(y for g in n.subgraphs.values() for y in g.walk())))
+    # A constant's broadcast is shared by all that use it, and has the origin of only the first.
+    own = (node for node in inner if any(x.op != "constant" for x in node.operands))
+    return sorted({node.origin for node in own if node.origin is not None})
+
+
 class Graph:
     """A pure function from parameters to outputs.
 

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from ngbuild.ir import Array, Graph, Node, build
+from ngbuild.ir.graph import origins_of
 from ngbuild.ir.interpreter import Interpreter
 from ngbuild.ir.model import Model, Names
 from ngbuild.passes.analysis import Statics
-from ngbuild.verification.passes import all_values, origins_of
+from ngbuild.verification.passes import all_values
 from ngbuild.verification.subject import Case, Subject
 
 _MARGINS = (0, 1, 2, 4, 8, 16)  # in nodes: a rewrite may depend on its surroundings

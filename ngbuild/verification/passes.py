@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ngbuild.ir import Array, Graph, Module, Node, Value
-from ngbuild.ir.graph import postorder
+from ngbuild.ir.graph import origins_of, postorder
 from ngbuild.ir.interpreter import Interpreter
 from ngbuild.passes.analysis import Statics
 from ngbuild.verification.cases import FAULTS
@@ -39,14 +39,6 @@ def first_wrong_pass(
                 continue
         return WrongPass(name, origins_of(_culprits(subject, case, before, after, tolerance)))
     return None
-
-
-def origins_of(nodes: Iterable[Node]) -> list[int]:
-    """The source nodes that these were made from, with what their bodies hold."""
-    inner = (x for n in nodes for x in (n, *(y for g in n.subgraphs.values() for y in g.walk())))
-    # A constant's broadcast is shared by all that use it, and has the origin of only the first.
-    own = (node for node in inner if any(x.op != "constant" for x in node.operands))
-    return sorted({node.origin for node in own if node.origin is not None})
 
 
 def all_values(

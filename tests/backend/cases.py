@@ -352,6 +352,42 @@ def indexing(e, dtype):
     ]
 
 
+def stored(e, rows=2):
+    return build.matmul(e.input(rows, 3), e.weight(3, 8))
+
+
+@case()
+def updates_in_place(e):
+    x = stored(e, 6)
+    for row in range(3):
+        x = build.update_slice(x, e.input(2, 4), (row, 1), (3, 2))
+    return build.scatter(x, e.given([5, 0, 5]), e.input(3, 8), 0, "add")
+
+
+@case()
+def concat_in_place(e):
+    inner = build.concat([stored(e), stored(e, 1)], 0)
+    return build.concat([stored(e), inner], 0), inner + 1
+
+
+@case()
+def updates_that_need_a_copy(e):
+    def update(x, patch=None):
+        return build.update_slice(x, patch or e.input(1, 8), (0, 0))
+
+    read_later, own_patch, part, output = (stored(e) for _ in range(4))
+    return [
+        update(e.input(2, 8)),
+        update(e.weight(2, 8)),
+        update(read_later) + read_later,
+        update(own_patch, build.reverse(build.slice_axis(own_patch, 0, 0, 1), [1])),
+        update(build.concat([part, stored(e)], 0)),
+        part + 1,
+        output,
+        update(output),
+    ]
+
+
 @case()
 def outputs_that_alias(e):
     x, y = e.input(4, 6), e.input(4, 6) + 1

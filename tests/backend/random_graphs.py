@@ -87,6 +87,10 @@ class Writer:
     def concat(self, x):
         return build.concat([x, self.operand(*x.shape)], self.between(0, x.rank - 1))
 
+    def update(self, x):
+        patch = self.operand(self.between(1, x.shape[0]), *x.shape[1:])
+        return build.update_slice(x, patch, [0] * x.rank)
+
     def gather(self, x):
         axis = self.between(0, x.rank - 1)
         indices = self.example.rng.integers(-x.shape[axis], x.shape[axis], self.between(1, 9))
@@ -142,6 +146,7 @@ STEPS = (
         "slice",
         "pad",
         "concat",
+        "update",
         "gather",
         "reduce",
         "pool",

@@ -10,8 +10,7 @@ import pytest
 
 from ngbuild.frontends import onnx
 from ngbuild.frontends.options import ImportOptions
-from ngbuild.inspection.memory import buffers
-from ngbuild.passes.plan_memory import plan_memory
+from ngbuild.passes.plan_memory import lifetimes, plan_memory
 from tests.backend.compiling import run_passes
 from tests.inspection.planting import save_onnx
 from tests.tasks.projects import Net
@@ -65,7 +64,7 @@ def test_buffers_that_live_together_do_not_overlap(tmp_path, direction):
     save_onnx(tmp_path / "m.onnx", nodes, {"x": np.zeros((40, 2, 4), np.float32)}, weights)
     module = run_passes(onnx.load(tmp_path / "m.onnx", ImportOptions()).module)
     (routine,) = plan_memory(module)[0].variants
-    found = buffers(module.graphs[0], routine)
+    found = lifetimes(module.graphs[0])
     assert any(x.maker == "scan" and x.last > x.first + 1 for x in found)
     assert all(0 <= x.offset <= routine.arena_size - x.size for x in found)
     for a, b in itertools.combinations(found, 2):

@@ -5,8 +5,10 @@ import pytest
 from ngbuild.ir import DType, Module, build
 from ngbuild.ir.fusion import is_elemental
 from ngbuild.ir.graph import apply
+from ngbuild.ir.plan import Launch
 from ngbuild.ir.serial import digest
 from ngbuild.ir.text import parse_graph
+from ngbuild.passes.plan_memory import plan_memory
 from ngbuild.passes.split_weights import SplitWeights
 from tests.backend.cases import CASES, SAME, relu
 from tests.backend.compiling import HOST, run_passes
@@ -153,3 +155,11 @@ def test_a_tied_embedding_is_stored_once():
     e = Example()
     program = run_passes(e.module(CASES["tied_embedding"](e))).weights_program
     assert sum(type.size >= 70 * 12 for type in program.output_types) == 1
+
+
+@pytest.mark.parametrize(("name", "launches"), [("updates_in_place", 5), ("concat_in_place", 4)])
+def test_in_place_ops_copy_nothing_and_need_no_arena(name, launches):
+    e = Example()
+    (routine,) = plan_memory(run_passes(e.module(CASES[name](e))))[0].variants
+    assert [type(step) for step in routine.steps] == [Launch] * launches
+    assert routine.arena_size == 0

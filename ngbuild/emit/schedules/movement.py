@@ -35,6 +35,12 @@ def copy_box(
     sweep(source.type.with_shape(list(shape)), visit)
 
 
+def start_from(body: Body, sweep: Sweep, original: Value) -> None:
+    """Fill the result with the operand that it updates. One that is in memory is there already."""
+    if original not in body.inputs:
+        copy_box(body, sweep, original)
+
+
 def concat(body: Body, node: Node, sweep: Sweep) -> None:
     starts = [0] * node.result.rank
     for part in node.operands:
@@ -44,7 +50,7 @@ def concat(body: Body, node: Node, sweep: Sweep) -> None:
 
 def update_slice(body: Body, node: Node, sweep: Sweep) -> None:
     x, patch = node.operands
-    copy_box(body, sweep, x)
+    start_from(body, sweep, x)
     copy_box(body, sweep, patch, node["starts"], node["strides"])
 
 

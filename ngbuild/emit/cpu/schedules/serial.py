@@ -12,14 +12,14 @@ from ngbuild.emit.loop import Builder, Index, Pointer, Register
 from ngbuild.emit.loop.index import unflatten
 from ngbuild.emit.schedules.folds import precedes, selected
 from ngbuild.emit.schedules.loops import nest
-from ngbuild.emit.schedules.movement import copy_box
+from ngbuild.emit.schedules.movement import copy_box, start_from
 from ngbuild.ir import DType, Node
 
 
 def scatter(body: Body, node: Node, target: CpuTarget) -> None:
     builder, (x, indices, updates), axis = body.builder, node.operands, node["axis"]
     before, after = x.shape[:axis], x.shape[axis + 1 :]
-    copy_box(body, sweeper(body, target), x)
+    start_from(body, sweeper(body, target), x)
     for unit in in_parallel(builder, math.prod(before), updates.type.size // math.prod(before)):
         outer = unflatten(unit, before)
         for which in nest(builder, indices.shape):

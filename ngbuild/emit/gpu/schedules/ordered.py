@@ -11,7 +11,7 @@ from ngbuild.emit.loop import Index, Pointer, Register
 from ngbuild.emit.loop.index import flatten, unflatten
 from ngbuild.emit.schedules.folds import precedes, selected
 from ngbuild.emit.schedules.loops import ceil_div, nest
-from ngbuild.emit.schedules.movement import copy_box
+from ngbuild.emit.schedules.movement import copy_box, start_from
 from ngbuild.ir import DType, Node
 
 _WAYS = 16  # sorted runs that one launch merges
@@ -21,7 +21,7 @@ def scatter(body: Body, node: Node, builder: GpuBuilder) -> None:
     """Each thread reads all indices, and applies the updates to the places that are its own."""
     (x, indices, updates), axis = node.operands, node["axis"]
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    copy_box(body, partial(sweep, builder), x)
+    start_from(body, partial(sweep, builder), x)
     if updates.type.size == 0:
         return
     spare = busy_threads(builder) * length // x.type.size
