@@ -17,7 +17,9 @@ def test_version_and_help(project):
     assert project.command("--version").output == f"ngbuild {ngbuild.__version__}\n"
     for command in ([], *([name] for name in COMMANDS)):
         run = project.command(*command, "--help")
-        assert run.status == 0 and re.search("examples:\n  ngbuild ", run.output)
+        assert (
+            run.status == 0 and " ".join(["ngbuild", *command]) in run.output.split("examples:")[1]
+        )
 
 
 @pytest.mark.parametrize(
