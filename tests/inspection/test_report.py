@@ -65,7 +65,7 @@ def test_buffers_that_live_together_do_not_overlap(tmp_path, direction):
     module = run_passes(onnx.load(tmp_path / "m.onnx", ImportOptions()).module)
     (routine,) = plan_memory(module)[0].variants
     found = lifetimes(module.graphs[0])
-    assert any(x.maker == "scan" and x.last > x.first + 1 for x in found)
+    assert any(x.value.op == "scan" and x.last > x.first + 1 for x in found)
     assert all(0 <= x.offset <= routine.arena_size - x.size for x in found)
     for a, b in itertools.combinations(found, 2):
         if a.first <= b.last and b.first <= a.last:
