@@ -23,11 +23,16 @@ def map_bodies(node: Node, function: Callable[[Graph], Graph]) -> Node:
 
 def transform(graph: Graph, function: Callable[[Node], Replacement]) -> Graph:
     """Offer each node to `function` once, with its operands already replaced."""
+    return transform_with_originals(graph, lambda node, _: function(node))
+
+
+def transform_with_originals(graph: Graph, function: Callable[[Node, Node], Replacement]) -> Graph:
+    """Also pass the node as it stands in `graph`, by which an analysis of that graph knows it."""
     values = {parameter: parameter for parameter in graph.parameters}
     for node in graph.nodes:
         current = node.with_operands(values[operand] for operand in node.operands)
         with originating(node.origin):
-            results = _checked(current, function(current)) or current.results
+            results = _checked(current, function(current, node)) or current.results
         values.update(zip(node.results, results, strict=True))
     return _with_outputs(graph, values)
 

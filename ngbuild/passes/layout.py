@@ -13,7 +13,7 @@ from typing import Any
 
 from ngbuild.ir import DType, Graph, Kind, Module, Node, Shape, Value, build
 from ngbuild.ir.graph import apply
-from ngbuild.ir.rewrite import Replacement, map_bodies, transform
+from ngbuild.ir.rewrite import Replacement, map_bodies, transform_with_originals
 from ngbuild.passes.analysis import inverse, long_axes, reshape_groups
 from ngbuild.passes.simplify import simplify
 
@@ -35,13 +35,11 @@ Sunk = tuple[Value, Sequence[int]]  # a value, and the transpose that it still n
 
 class _Sinker:
     def __init__(self, graph: Graph) -> None:
-        self.originals = iter(graph.nodes)
         self.feeding = _feeding_convolutions(graph)
         self.preferred: set[Value] = set()  # laid out as a convolution left them
 
-    def __call__(self, node: Node) -> Replacement:
-        feeds = next(self.originals) in self.feeding
-        return self._visit(map_bodies(node, sink_transposes), feeds)
+    def __call__(self, node: Node, original: Node) -> Replacement:
+        return self._visit(map_bodies(node, sink_transposes), original in self.feeding)
 
     def _visit(self, node: Node, feeds: bool) -> Sequence[Value]:
         if node.op.name == "transpose":
@@ -51,6 +49,10 @@ class _Sinker:
             return self._visit(merged.node, feeds) if merged.op == "reshape" else [merged]
         if node.op.name in ("layer_norm", "rms_norm") and (split := self._norm_over_space(node)):
             return [split]
+        sunk = self._sink(node, feeds)
+        return [_transposed(*sunk)] if sunk else node.results
+
+    def _sink(self, node: Node, feeds: bool) -> Sunk | None:
         follows = node.op.kind is Kind.ELEMENTWISE and not self.preferred.isdisjoint(node.operands)
         if node.op.name == "conv" or follows:
             self.preferred.add(node.result)
@@ -58,14 +60,14 @@ class _Sinker:
         anchored = [x for x in transposed if feeds or x.node.operands[0] in self.preferred]
         if anchored and (sunk := _past(node, anchored[0])):
             self.preferred.add(sunk[0])
-        elif node.op.name == "reduce_window" and _pools_channels_first(node):
+            return sunk
+        if node.op.name == "reduce_window" and _pools_channels_first(node):
             sunk = _permuted(node, (0, node.result.rank - 1, *range(1, node.result.rank - 1)))
             self.preferred.add(sunk[0])
-        elif node.op.kind is Kind.ELEMENTWISE and transposed and _all_agree(node, transposed[0]):
-            sunk = _permuted(node, transposed[0].node["perm"])
-        else:
-            return node.results
-        return [_transposed(*sunk)]
+            return sunk
+        if node.op.kind is Kind.ELEMENTWISE and transposed and _all_agree(node, transposed[0]):
+            return _permuted(node, transposed[0].node["perm"])
+        return None
 
     def _norm_over_space(self, node: Node) -> Value | None:
         """Group and instance norms read rows that do not exist channels-last, so spell them out."""
@@ -199,7 +201,7 @@ _RESHAPING = {"reduce": _reduce, "gather": _gather, "reshape": _reshape, "broadc
 
 
 def sink_transposes(graph: Graph) -> Graph:
-    return transform(graph, _Sinker(graph))
+    return transform_with_originals(graph, _Sinker(graph))
 
 
 @dataclass(frozen=True)

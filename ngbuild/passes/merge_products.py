@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ngbuild.ir import Graph, Kind, Module, Node, Value, build
 from ngbuild.ir.fusion import is_pointwise
-from ngbuild.ir.rewrite import Replacement, transform
+from ngbuild.ir.rewrite import Replacement, transform_with_originals
 from ngbuild.passes.analysis import Statics
 
 
@@ -33,10 +33,9 @@ def merge_products(graph: Graph) -> Graph:
             products = [found for x in node.operands[:3] if (found := _source(graph, x, statics))]
             for product in products:
                 partners[product] = [p for p in products if p.operands[0] is product.operands[0]]
-    originals, parts = iter(graph.nodes), dict[Node, Value]()
+    parts: dict[Node, Value] = {}
 
-    def take_part(node: Node) -> Replacement:
-        original = next(originals)
+    def take_part(node: Node, original: Node) -> Replacement:
         group = partners.get(original, [])
         if len(group) > 1 and original not in parts:
             weights = [product.operands[1] for product in group]
@@ -46,7 +45,7 @@ def merge_products(graph: Graph) -> Graph:
             )
         return parts.get(original)
 
-    return transform(graph, take_part)
+    return transform_with_originals(graph, take_part)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ngbuild.ir import Graph, Kind, Module, Node, Value, build
-from ngbuild.ir.rewrite import Replacement, map_bodies, transform
+from ngbuild.ir.rewrite import Replacement, map_bodies, transform_with_originals
 from ngbuild.passes.analysis import Statics
 from ngbuild.passes.cse import merge_duplicates
 
@@ -34,15 +34,12 @@ def _stored(graph: Graph, statics: Statics) -> Iterator[Value]:
 
 
 def _with_weights(graph: Graph, slots: dict[Value, int]) -> Graph:
-    # `transform` offers nodes in this order, but with operands that are already replaced.
-    originals = iter(graph.nodes)
-
-    def replace(node: Node) -> Replacement:
+    def replace(node: Node, original: Node) -> Replacement:
         results = map_bodies(node, lambda body: _with_weights(body, slots)).results
-        pairs = zip(next(originals).results, results, strict=True)
+        pairs = zip(original.results, results, strict=True)
         return [build.weight(slots[old], old.type) if old in slots else new for old, new in pairs]
 
-    return merge_duplicates(transform(graph, replace))
+    return merge_duplicates(transform_with_originals(graph, replace))
 
 
 @dataclass(frozen=True)

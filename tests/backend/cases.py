@@ -58,7 +58,9 @@ def batched_matmul(e, dtype):
 
 @case()
 def matmul_by_a_vector(e):
-    return -build.matmul(e.input(5, 7), e.weight(7))
+    vectors, matrices = e.input(2, 1, 37), e.input(2, 37, 37)
+    by_columns = build.matmul(vectors, build.moveaxis(matrices, 1, 2))
+    return -build.matmul(e.input(5, 7), e.weight(7)), build.matmul(vectors, matrices), by_columns
 
 
 @case()
@@ -153,6 +155,12 @@ def conv_with_filters_as_input(e, dtype):
 def expansion_then_depthwise(e, taps, **geometry):
     x = relu(build.conv(e.input(2, 61, 58, 10), e.weight(1, 1, 10, 45)) + e.weight(45))
     return relu(build.conv(x, e.weight(taps, taps, 1, 45), groups=45, **geometry) + e.weight(45))
+
+
+@case()
+def long_depthwise_with_a_dear_epilogue(e):
+    y = build.conv(e.input(1, 601, 11), e.weight(3, 1, 11), padding=[(2, 1)], groups=11)
+    return apply("tanh", y) + apply("exp", y * 0.1)
 
 
 @case()
@@ -257,8 +265,9 @@ def reduce(e, dtype):
 
 @case()
 def long_sums(e):
-    x = apply("abs", e.input(300_001, 3))
-    return build.reduce(x, "add", [0]), build.reduce(x, "add", [0, 1])
+    x, y = apply("abs", e.input(300_001, 3)), e.input(2, 1, 600, 300)
+    in_parts = build.reduce(y, "max", [1, 2]), build.reduce(y * y, "add", [0, 3, 2])
+    return build.reduce(x, "add", [0]), build.reduce(x, "add", [0, 1]), *in_parts
 
 
 @case()
@@ -285,6 +294,15 @@ def positions(e, dtype):
         apply("argsort", x, descending=True),
         apply("cumulate", x, axis=0, combine="max"),
     ]
+
+
+@case(**of_types(F32, DType.I8))
+def top_k(e, dtype):
+    x = e.input(3, 90, dtype=dtype)
+    if dtype.is_float:
+        e.inputs[0][1, [0, 50]] = np.nan
+    orders = [apply("argsort", x, descending=descending) for descending in (False, True)]
+    return [build.slice_axis(order, 1, 0, count) for order in orders for count in (1, 7)]
 
 
 @case(**of_types(F32, DType.I32))

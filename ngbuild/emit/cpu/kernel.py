@@ -43,6 +43,7 @@ SCHEDULES: dict[str, Callable[[Body, Node, CpuTarget], None]] = {
     "scatter": serial.scatter,
     "select_and_scatter": serial.select_and_scatter,
     "argsort": serial.argsort,
+    "top_k": serial.top_k,
 }
 
 

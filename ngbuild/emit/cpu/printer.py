@@ -5,6 +5,7 @@ The module defines one constant, which lists the kernel's phases and its scratch
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Sequence
 from itertools import count
@@ -128,13 +129,18 @@ class _Function:
         body, self.lines = [*self.allocations, *self.lines], []
 
         # A second function unpacks the arguments: only parameters can be declared not to alias.
-        passed = [self.field("%arguments", "ptr", i) for i in range(len(kernel.arguments))]
+        used, passed = set(re.findall(r"%p\d+", "\n".join(body))), {}
+        for number, pointer in enumerate(kernel.arguments):
+            if self.names[pointer] in used:
+                passed[self.names[pointer]] = self.field("%arguments", "ptr", number)
         for field, area in enumerate((kernel.shared, kernel.local)):
             base = self.field("%frame", "ptr", field)
-            for offset in area.buffers.values():
-                passed.append(self.emit(f"getelementptr i8, ptr {base}, i64 {offset}"))
-        parameters = "".join(f"ptr noalias {self.names[pointer]}, " for pointer in pointers)
-        arguments = "".join(f"ptr {pointer}, " for pointer in passed)
+            for pointer, offset in area.buffers.items():
+                passed[self.names[pointer]] = self.emit(
+                    f"getelementptr i8, ptr {base}, i64 {offset}"
+                )
+        parameters = "".join(f"ptr noalias {parameter}, " for parameter in passed)
+        arguments = "".join(f"ptr {argument}, " for argument in passed.values())
         rest = "ptr %frame, i64 %task"
         return "\n".join(
             [

@@ -159,8 +159,12 @@ class Builder:
             return self.constant(lane, DType.I64)
         if isinstance(atom, Variable):
             return self.lane(atom.register, lane)
-        dividend = self._scalar(atom.dividend, lane).bitcast(DType.U64)
-        return (dividend / atom.divisor).bitcast(DType.I64)
+        key = (atom, lane if atom.lanes > 1 else 0)  # nested quotients share much
+        if key not in self.known:
+            dividend = self._scalar(atom.dividend, lane).bitcast(DType.U64)
+            self.known[key] = (dividend / atom.divisor).bitcast(DType.I64)
+        quotient: Register = self.known[key]
+        return quotient
 
     def minimum(self, a: IndexLike, b: IndexLike) -> Index:
         a, b = Index.of(a), Index.of(b)

@@ -7,6 +7,7 @@ other operand they become a kernel.
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -16,7 +17,7 @@ from ngbuild.ir.ops.packed import to_panels
 from ngbuild.ir.ops.quantised import quantise, to_words
 from ngbuild.ir.rewrite import Replacement, rewrite
 from ngbuild.passes.analysis import Statics
-from ngbuild.passes.pack import conv_forms, tied, winograd
+from ngbuild.passes.pack import conv_forms, skinny, tied, winograd
 from ngbuild.passes.simplify import simplify
 
 # With fewer channels than this, finding each tap's pixel costs about as much as multiplying it.
@@ -42,10 +43,13 @@ class Pack:
 
     def __call__(self, module: Module) -> Module:
         statics = Statics()
+        for_skinny = skinny.rules(statics)
 
-        def rule(node: Node, _: object) -> Replacement:
-            if node.op.name not in ("matmul", "conv") or node.result in statics:
+        def rule(node: Node, uses: Mapping[Value, int]) -> Replacement:
+            if node.results[0] in statics:
                 return None
+            if (replacement := for_skinny(node, uses)) or node.op.name not in ("matmul", "conv"):
+                return replacement
             is_static = node.operands[1] in statics
             if node.op.name == "matmul":
                 return self._matmul(node, is_static)

@@ -10,6 +10,7 @@ from itertools import pairwise
 from ngbuild.emit.body import Body
 from ngbuild.emit.cpu.schedules.loops import in_parallel, lanes_of, pieces
 from ngbuild.emit.cpu.schedules.tile import (
+    CHEAP_EPILOGUE,
     TALLEST,
     Lookahead,
     MultiplyAdd,
@@ -26,7 +27,6 @@ from ngbuild.emit.loop.index import flatten, unflatten
 from ngbuild.emit.schedules.loops import ceil_div
 from ngbuild.ir import Node
 
-_CHEAP_EPILOGUE = 32  # statements; a longer one is written once, in a loop, and not per register
 _MOST_STAGES = 8  # each has its own code
 
 
@@ -218,7 +218,7 @@ class Product:
         column = panel * self.width + tile.columns[0]
         is_cheap = (
             self.columns >= self.width
-            and builder.cost(lambda: finish(0, column, sums[0][0])) <= _CHEAP_EPILOGUE
+            and builder.cost(lambda: finish(0, column, sums[0][0])) <= CHEAP_EPILOGUE
         )
         for start, count in pieces(builder, panel, self.width, self.columns):
             if is_cheap and count == self.width:

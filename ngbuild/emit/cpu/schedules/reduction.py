@@ -15,6 +15,7 @@ from ngbuild.ir import DType, Node
 from ngbuild.ir.ops.reductions import identity
 
 _CHAINS = 4  # independent accumulators, to hide the latency of each addition
+_DEAR = 48  # statements
 
 
 def reduce_row(
@@ -22,7 +23,10 @@ def reduce_row(
 ) -> Register:
     """Combine the elements of a row, which `at` gives by vectors, into a scalar."""
     totals, done = [], 0
-    for width in (lanes * _CHAINS, lanes, length % lanes):
+    is_dear = (
+        builder.cost(lambda: at(Index.lane(min(lanes, length)))) > _DEAR
+    )  # latency is hidden anyway
+    for width in (lanes if is_dear else lanes * _CHAINS, lanes, length % lanes):
         if width and (count := (length - done) // width):
             first = Index.lane(width) + done
             neutral = builder.constant(identity(combine, dtype), dtype, width)

@@ -48,6 +48,30 @@ def select_and_scatter(body: Body, node: Node, target: CpuTarget) -> None:
             )
 
 
+def top_k(body: Body, node: Node, target: CpuTarget) -> None:
+    """Keep a short sorted list. Most elements only meet its last entry."""
+    builder, (x,), count = body.builder, node.operands, node["count"]
+    keys, order = builder.scratch(x.dtype, count + 1), builder.scratch(DType.I64, count + 1)
+    for unit in in_parallel(builder, x.type.size // x.shape[-1], 8 * x.shape[-1]):
+        row = unflatten(unit, x.shape[:-1])
+        for i in builder.loop(0, x.shape[-1]):
+            key, held = body.read(x, (*row, i)), builder.minimum(i, count)
+            with builder.when(
+                (builder.value(i) < count) | precedes(node, key, builder.load(keys, count - 1))
+            ):
+                free = builder.accumulator(builder.value(held))
+                for back in builder.loop(0, held):
+                    entry = held - 1 - back
+                    with builder.when(precedes(node, key, builder.load(keys, entry))):
+                        builder.store(keys, entry + 1, builder.load(keys, entry))
+                        builder.store(order, entry + 1, builder.load(order, entry))
+                        free.set(builder.value(entry))
+                builder.store(keys, Index.variable(free.get(), 0, count), key)
+                builder.store(order, Index.variable(free.get(), 0, count), builder.value(i))
+        for j in builder.loop(0, count):
+            body.finish((*row, j), builder.load(order, j))
+
+
 def argsort(body: Body, node: Node, target: CpuTarget) -> None:
     """A bottom-up merge sort of positions, between the two halves of a buffer."""
     builder, (x,) = body.builder, node.operands

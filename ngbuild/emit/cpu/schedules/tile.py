@@ -14,6 +14,7 @@ _UNROLL = 4
 _CHAINS = 8  # two FMA pipes, each four cycles deep, need this many independent sums
 TALLEST = 8  # more rows would run out of registers for their addresses
 _LINE = 64
+CHEAP_EPILOGUE = 32  # statements; a longer one is written once, in a loop, and not per register
 
 MultiplyAdd = Callable[[Register, Register, Register], Register]
 

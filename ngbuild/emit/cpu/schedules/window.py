@@ -7,25 +7,26 @@ inputs which their windows share are loaded once.
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from itertools import compress, groupby
 
 from ngbuild.emit import maths
 from ngbuild.emit.body import Body
-from ngbuild.emit.cpu.schedules.loops import in_parallel, lanes_of, pieces, vectors
-from ngbuild.emit.cpu.schedules.tile import multiply_add
+from ngbuild.emit.cpu.schedules.loops import in_parallel, lanes_of, pieces, sweep, vectors
+from ngbuild.emit.cpu.schedules.tile import CHEAP_EPILOGUE, multiply_add
 from ngbuild.emit.cpu.target import CpuTarget
-from ngbuild.emit.loop import Builder, Index, Pointer, Register
+from ngbuild.emit.loop import Builder, Index, IndexLike, Pointer, Register
 from ngbuild.emit.loop.index import Place, flatten, unflatten
-from ngbuild.emit.schedules.loops import ceil_div, nest
+from ngbuild.emit.schedules.loops import ceil_div, lanes_at, nest
 from ngbuild.ir import DType, Node
 from ngbuild.ir.ops.reductions import identity
 
 _MOST_UNROLLED_TAPS = 11
+_PIXELS_PER_UNIT = 256
 _CHANNELS_PER_UNIT = 256  # a few rows of this many stay in L1 from one strip to the next
 
 
@@ -54,7 +55,7 @@ def inside(
         for index, length, has_padding in zip(place, shape, padded, strict=True)
         if has_padding
     ]
-    return functools.reduce(operator.and_, tests) if tests else None
+    return reduce(operator.and_, tests) if tests else None
 
 
 def _axes(node: Node, first: int, window: Sequence[int]) -> list[_Axis]:
@@ -74,18 +75,45 @@ class Rows:
 def slide(body: Body, node: Node, target: CpuTarget) -> None:
     builder, window = body.builder, Window(body, node, target)
     across, channels = window.across, window.channels
+    if (
+        node.op.name == "reduce_window"
+        and 2 * channels <= window.lanes
+        and not any(map(any, node["padding"]))
+    ):
+        _pool_along_rows(body, node, target)
+        return
     lengths, outputs = [a.length for a in window.outer], [a.outputs for a in window.outer]
-    groups = ceil_div(channels, _CHANNELS_PER_UNIT)
-    taps = math.prod(axis.taps for axis in (*window.outer, across))
-    cost = across.outputs * (taps + 4) * ceil_div(channels, window.lanes) // groups
+    groups, taps = (
+        ceil_div(channels, _CHANNELS_PER_UNIT),
+        math.prod(a.taps for a in (*window.outer, across)),
+    )
+    units = (math.prod(outputs), ceil_div(across.outputs, _PIXELS_PER_UNIT), groups)
+    cost = node.result.type.size * (taps + 4) // min(channels, window.lanes) // math.prod(units)
 
-    def find(seen: Sequence[Index]) -> Pointer:
+    def find(seen: Sequence[Index], channel: Index) -> Pointer:
         row = flatten(seen, lengths) * across.length * channels
-        return builder.advance(body.inputs[node.operands[0]], row + first)
+        return builder.advance(body.inputs[node.operands[0]], row + channel)
 
-    for unit in in_parallel(builder, math.prod(outputs) * groups, cost):
-        for first, count in pieces(builder, unit % groups, _CHANNELS_PER_UNIT, channels):
-            window.write_row(unflatten(unit // groups, outputs), Rows(find, channels, first), count)
+    for unit in in_parallel(builder, math.prod(units), cost):
+        row, part, group = unflatten(unit, units)
+        for first, count in pieces(builder, group, _CHANNELS_PER_UNIT, channels):
+            rows = Rows(partial(find, channel=first), channels, first)
+            window.write_row(unflatten(row, outputs), rows, count, part, units[1])
+
+
+def _pool_along_rows(body: Body, node: Node, target: CpuTarget) -> None:
+    builder, (x,), combine = body.builder, node.operands, node["combine"]
+
+    def visit(place: Place) -> None:
+        neutral = builder.constant(identity(combine, x.dtype), x.dtype)
+        total = builder.accumulator(neutral, lanes_at(place))
+        for tap in nest(builder, node["window"]):
+            axes = zip(place, node["strides"], tap, node["dilations"], strict=True)
+            element = body.read(x, [i * stride + t * dilation for i, stride, t, dilation in axes])
+            total.set(maths.elementwise(combine, total.get(), element))
+        body.finish(place, total.get())
+
+    sweep(body, node.result.type, target, visit, repeats=max(2, math.prod(node["window"])))
 
 
 class Window:
@@ -105,10 +133,13 @@ class Window:
         *self.outer, self.across = axes if unrolls else [*axes, _Axis()]
         self.lanes = lanes_of(x.dtype, target)
         self.widest = max(4, min(8, target.registers - self.across.taps - 2))
+        self.spill = body.builder.scratch(x.dtype, self.widest * self.lanes)
 
-    def write_row(self, row: Place, rows: Rows, channels: int) -> None:
+    def write_row(
+        self, row: Place, rows: Rows, channels: int, part: IndexLike = 0, parts: int = 1
+    ) -> None:
         builder = self.body.builder
-        for start, real in _strips(builder, self.across, self.widest):
+        for start, real in _strips(builder, self.across, self.widest, Index.of(part), parts):
             for lane in vectors(builder, channels, self.lanes):
                 self._write_strip(row, start, real, rows, lane)
 
@@ -137,9 +168,24 @@ class Window:
                     )
                     for i, t in users:
                         totals[i].set(self._step(totals[i].get(), element, first_tap + t, channel))
+        self._finish(row, start, channel, [total.get() for total in totals])
+
+    def _finish(self, row: Place, start: Index, channel: Index, totals: list[Register]) -> None:
+        builder, lanes = self.body.builder, channel.lanes
+        outputs = [axis.outputs for axis in (*self.outer, self.across)]
+
+        def finish(i: IndexLike, total: Register) -> None:
+            position = flatten([*row, start + i], outputs) * self.channels + channel
+            self.body.finish(unflatten(position, self.node.result.shape), total)
+
+        if builder.cost(lambda: finish(0, totals[0])) <= CHEAP_EPILOGUE:
+            for i, total in enumerate(totals):
+                finish(i, total)
+            return
         for i, total in enumerate(totals):
-            pixel = flatten([*row, start + i], [axis.outputs for axis in (*outer, across)])
-            self.body.finish(unflatten(pixel * self.channels + channel, result.shape), total.get())
+            builder.store(self.spill, Index.lane(lanes) + i * lanes, total)
+        for pixel in builder.loop(0, len(totals)):
+            finish(pixel, builder.load(self.spill, Index.lane(lanes) + pixel * lanes))
 
     def _step(self, total: Register, element: Register, tap: Index, channel: Index) -> Register:
         if self.node.op.name == "reduce_window":
@@ -152,18 +198,30 @@ class Window:
 _Pattern = tuple[tuple[bool, ...], ...]  # for each output of a strip, which taps miss the padding
 
 
-def _strips(builder: Builder, axis: _Axis, widest: int) -> Iterator[tuple[Index, _Pattern]]:
-    """Loop over the strips of a row. Those that meet the padding in the same way share code."""
-    width = ceil_div(axis.outputs, ceil_div(axis.outputs, widest))
+def _strips(
+    builder: Builder, axis: _Axis, widest: int, part: Index, parts: int
+) -> Iterator[tuple[Index, _Pattern]]:
+    """Loop over one part of a row's strips. Those that meet the padding alike share code."""
+    count = ceil_div(axis.outputs, widest)
+    width = ceil_div(axis.outputs, count)
+    interior = ((True,) * axis.taps,) * width
 
-    def pattern(start: int) -> _Pattern:
-        outputs = range(start, min(start + width, axis.outputs))
+    def pattern(strip: int) -> _Pattern:
+        outputs = range(strip * width, min((strip + 1) * width, axis.outputs))
+        if (
+            len(outputs) == width
+            and axis.holds(outputs[0], 0)
+            and axis.holds(outputs[-1], axis.taps - 1)
+        ):
+            return interior
         return tuple(tuple(axis.holds(i, tap) for tap in range(axis.taps)) for i in outputs)
 
-    for real, alike in groupby(range(0, axis.outputs, width), pattern):
-        starts = list(alike)
-        for strip in builder.loop(0, len(starts)):
-            yield strip * width + starts[0], real
+    first, last = part * count // parts, (part + 1) * count // parts
+    for real, alike in groupby(range(count), pattern):
+        strips = list(alike)
+        start, stop = builder.maximum(first, strips[0]), builder.minimum(last, strips[-1] + 1)
+        for strip in builder.loop(start, stop):
+            yield strip * width, real
 
 
 def _by_column(axis: _Axis, real: _Pattern) -> list[tuple[int, list[tuple[int, int]]]]:
