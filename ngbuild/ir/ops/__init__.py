@@ -12,6 +12,7 @@ from ngbuild.ir.ops import (
     quantised,
     reductions,
     sources,
+    top_k,
     winograd,
 )
 
@@ -27,5 +28,6 @@ __all__ = [
     "quantised",
     "reductions",
     "sources",
+    "top_k",
     "winograd",
 ]

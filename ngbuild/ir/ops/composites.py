@@ -5,7 +5,7 @@ import math
 from ngbuild.ir import build
 from ngbuild.ir.graph import Graph, Value, apply
 from ngbuild.ir.op import Kind, Op, require, require_axes
-from ngbuild.ir.types import DType, TensorType
+from ngbuild.ir.types import TensorType
 
 
 def _floats(x: TensorType) -> TensorType:
@@ -115,17 +115,6 @@ def _attention(
     return build.matmul(shares, value)
 
 
-def _top_k_type(x: TensorType, *, count: int, descending: bool) -> TensorType:
-    """The first `count` positions of an `argsort`."""
-    require(x.rank > 0 and 0 < count <= x.shape[-1], f"its last axis has no {count} elements")
-    return TensorType(DType.I64, (*x.shape[:-1], count))
-
-
-def _top_k(x: Value, *, count: int, descending: bool) -> Value:
-    return build.slice_axis(apply("argsort", x, descending=descending), -1, 0, count)
-
-
-Op("top_k", Kind.COMPOSITE, _top_k_type, decompose=_top_k)
 Op("softmax", Kind.COMPOSITE, _softmax_type, decompose=_softmax)
 Op("layer_norm", Kind.COMPOSITE, _norm_type, decompose=_layer_norm)
 Op("rms_norm", Kind.COMPOSITE, _norm_type, decompose=_rms_norm)
