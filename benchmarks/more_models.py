@@ -13,6 +13,7 @@ Usage:
     minilm-int8   quantised            published  11     Xenova/all-MiniLM-L6-v2
     minilm-fused  com.microsoft ops    optimised  11     the same, through onnxruntime's optimiser
 
+resnet50-batch8 and minilm-batch8 are the zoo's models at batch 8.
 A model with symbolic dimensions has its `dims` in dims.json. The requirements are the zoo's.
 """
 
@@ -142,8 +143,17 @@ def minilm_fused(path: Path) -> Sample:
     return minilm_sample(path)
 
 
+def resnet50_batch8(path: Path) -> Sample:
+    return zoo.resnet50(path, batch=8)
+
+
+def minilm_batch8(path: Path) -> Sample:
+    return Sample({name: x.repeat(8, 0) for name, x in zoo.minilm(path).inputs.items()})
+
+
 if __name__ == "__main__":
     makers = detr, segformer, whisper, wav2vec2, t5, smollm2, minilm_int8, minilm_fused
-    zoo.MODELS = {make.__name__.replace("_", "-"): make for make in makers}
+    batched = resnet50_batch8, minilm_batch8
+    zoo.MODELS = {make.__name__.replace("_", "-"): make for make in (*makers, *batched)}
     zoo.__doc__ = __doc__
     sys.exit(zoo.main())

@@ -9,11 +9,12 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from ngbuild import runtime
 from ngbuild.errors import ArtifactError
 from ngbuild.ir import Array, DType, Module
 from ngbuild.ir.interpreter import Interpreter
 from ngbuild.ir.lift import weight_types
+from ngbuild.runtime.loader import load
+from ngbuild.runtime.model import Model
 
 _TOLERANCES = {"fp32": 2e-4, "fast": 5e-3}
 _HALF_TOLERANCE = 1e-2  # one rounding to float16 is already 5e-4
@@ -23,7 +24,7 @@ _HALF_TOLERANCE = 1e-2  # one rounding to float16 is already 5e-4
 class Subject:
     """An artifact, with the graphs and weights that it was made from."""
 
-    artifact: runtime.Model
+    artifact: Model
     module: Module  # before any optimisation
     weights: Sequence[Array]
 
@@ -57,12 +58,12 @@ class Case:
     expected: Sequence[Array]
 
 
-def load_files(files: Mapping[str, Path]) -> runtime.Model:
+def load_files(files: Mapping[str, Path]) -> Model:
     """Load an artifact that has not been published."""
     with TemporaryDirectory(prefix="ngbuild-") as folder:
         for name, path in files.items():
             Path(folder, name).symlink_to(path)
         try:
-            return runtime.load(folder)
+            return load(folder)
         except ArtifactError as error:
             raise ArtifactError(str(error).replace(folder, "the artifact")) from None

@@ -214,6 +214,7 @@ def test_keys_hold_libraries_and_only_the_code_that_runs():
     assert not [
         name for name in compiler if name.startswith(("ngbuild.passes", "ngbuild.frontends"))
     ]
+    assert "ngbuild.runtime.native" in code.code_of("ngbuild.tasks.actions.verify").parts
     frontend = code.code_of("ngbuild.frontends.onnx").parts
     assert frontend["onnx"].startswith("onnx-") and "protobuf-" in frontend["google"]
     fold = code.code_of("ngbuild.tasks.actions.rewrite", "ngbuild.passes.fold").parts
