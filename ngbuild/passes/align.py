@@ -1,22 +1,23 @@
 """Make every tensor whose size is a multiple of 16 bytes start at one, as GPU kernels assume.
 
-Buffers, weights and the steps of a scan do so by themselves. Only a slice that is an alias may not,
-and such a slice becomes a copy.
+Buffers, weights and the steps of a scan do so by themselves. A part of another tensor may not: a
+slice that is an alias, or an operand that is computed inside a concat. Those get a copy.
 """
 
 import math
 from dataclasses import dataclass
 
-from ngbuild.ir import Graph, Module, Node
+from ngbuild.ir import Graph, Module, Node, Value
 from ngbuild.ir.graph import apply
-from ngbuild.ir.rewrite import Replacement, map_bodies, transform
+from ngbuild.ir.rewrite import Replacement, transform
+from ngbuild.passes.in_place import concatenated_operands
 
 _ALIGNMENT = 16
 
 
 def _align(node: Node) -> Replacement:
     if node.op.name == "scan":
-        return map_bodies(node, lambda body: transform(body, _align)).results
+        return node.with_operands(node.operands, body=_aligned_body(node)).results
     if node.op.name != "slice" or not (size := node.result.type.nbytes) or size % _ALIGNMENT:
         return None
     (whole,) = node.operands
@@ -25,6 +26,19 @@ def _align(node: Node) -> Replacement:
         return None
     body = Graph.trace(lambda x: node.with_operands([x]).result, [whole.type])
     return apply("fusion", whole, body=body)
+
+
+def _aligned_body(scan: Node) -> Graph:
+    """The stacked outputs of a scan lie end to end, so one of an odd size starts anywhere."""
+    body, carries = transform(scan["body"], _align), scan["carries"]
+    if not any(node.op.name == "fusion" and concatenated_operands(node) for node in body.nodes):
+        return body
+    stacked = [_copy(y) if y.type.nbytes % _ALIGNMENT else y for y in body.outputs[carries:]]
+    return Graph(body.parameters, [*body.outputs[:carries], *stacked])
+
+
+def _copy(x: Value) -> Value:
+    return apply("fusion", x, body=Graph.trace(lambda same: same, [x.type]))
 
 
 @dataclass(frozen=True)

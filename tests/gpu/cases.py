@@ -48,6 +48,22 @@ def unaligned_aliases(e):
     return [build.matmul(build.reshape(part, (8, 4)), e.weight(4, 8)) for part in parts]
 
 
+def unaligned_steps(e):
+    """Each step's result starts 20 bytes after the last, and begins with 16 of another kernel's."""
+
+    def step(state, x):
+        return [state + 1, build.concat([build.softmax(x, 0), build.softmax(state, 0)], 0)]
+
+    return build.scan(step, [e.input(1)], [e.input(3, 4)])
+
+
+def patched_from_itself(e):
+    x = build.softmax(e.input(6, 40), 1)
+    return build.update_slice(
+        x, build.reverse(build.box(x, (0, 0), (4, 36)), [0, 1]), (1, 2), (1, 1)
+    )
+
+
 def vector_rows(e):
     x, long = e.input(9, 384), e.input(2, 10_000)
     return build.softmax(x, -1), apply("layer_norm", x, epsilon=1e-5), build.softmax(long, -1)
@@ -97,7 +113,7 @@ CASES = {
         write.__name__: write
         for write in (
             *(transposed_operands, ragged_weights, deep_and_small, large_tiles, unaligned_aliases),
-            *(vector_rows, vector_reductions, vector_windows),
+            *(unaligned_steps, patched_from_itself, vector_rows, vector_reductions, vector_windows),
             *(long_sort, contended_scatter, pool_gradient, many_parts, dividing_by_a_product),
         )
     },

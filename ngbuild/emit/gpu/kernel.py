@@ -12,7 +12,7 @@ from ngbuild.emit.gpu.target import GpuTarget
 from ngbuild.emit.schedules import folds, movement
 from ngbuild.emit.schedules.loops import Sweep
 from ngbuild.ir import Graph, Node
-from ngbuild.ir.fusion import takes_epilogue
+from ngbuild.ir.fusion import takes_epilogue, updated_parameter
 
 Schedule = Callable[[Body, Node, GpuBuilder], None]
 
@@ -57,6 +57,8 @@ def schedule(graph: Graph, target: GpuTarget, precision: str) -> GpuBuilder:
         is_aligned = value.type.nbytes % WIDEST_ACCESS == 0
         builder.alignments[pointer] = WIDEST_ACCESS if is_aligned else value.dtype.itemsize
         builder.lengths[pointer] = value.type.size
+    if (updated := updated_parameter(graph)) and len(graph.users[updated]) == 1:
+        builder.lengths[body.inputs[updated]] = 0  # never read, and it may be the output itself
     if body.anchor:
         SCHEDULES[body.anchor.op.name](body, body.anchor, builder)
     else:
