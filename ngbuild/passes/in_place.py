@@ -14,6 +14,13 @@ def updated_operand(fusion: Node) -> Value | None:
     return None if updated is None else fusion.operands[body.parameters.index(updated)]
 
 
+def may_overwrite(fusion: Node) -> bool:
+    """Whether the kernel does not also read the operand that it updates, say for its patch."""
+    body: Graph = fusion["body"]
+    updated = updated_parameter(body)
+    return updated is not None and len(body.users[updated]) == 1
+
+
 def concatenated_operands(fusion: Node) -> dict[Value, int]:
     """Each operand's offset in bytes, if the kernel only lays them end to end."""
     body: Graph = fusion["body"]

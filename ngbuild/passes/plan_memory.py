@@ -25,7 +25,7 @@ from ngbuild.ir.plan import (
 )
 from ngbuild.ir.serial import digest
 from ngbuild.passes.arena import Arena
-from ngbuild.passes.in_place import concatenated_operands, updated_operand
+from ngbuild.passes.in_place import concatenated_operands, may_overwrite, updated_operand
 from ngbuild.passes.work import work
 
 
@@ -172,7 +172,7 @@ class _Planner:
                     for part, offset in parts.items():
                         move(part, node, offset)
                     continue
-                old = updated_operand(node)
+                old = updated_operand(node) if may_overwrite(node) else None
                 if old and old in movable(node) and last_read[self._place(old)[0]] == step:
                     move(old, node, 0)
             remaining.append(node)
