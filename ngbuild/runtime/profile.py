@@ -51,7 +51,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Profile:
-    """`steps` are in the order of execution, with median times. `timeline` is the median run."""
+    """`steps` are in order, with means over the middle half of runs. `timeline` is the median."""
 
     steps: tuple[Counter, ...]
     timeline: tuple[Span, ...]
@@ -100,7 +100,10 @@ def summarise(events: Array, latency: float, describe: Callable[[int], Counter])
     if not events.size:
         return Profile((), (), latency)
     seconds = (events["end"] - events["start"]) / 1e9
-    typical = events[np.argsort(seconds.sum(axis=1))[len(events) // 2]].tolist()
+    ranked = np.argsort(seconds.sum(axis=1))
+    typical = events[ranked[len(ranked) // 2]].tolist()
+    # Whole runs are kept or dropped: each kernel's own median would add up to less than any run.
+    seconds = seconds[ranked[len(ranked) // 4 : len(ranked) - len(ranked) // 4]]
     columns: dict[int, dict[tuple[int, int], list[int]]] = defaultdict(lambda: defaultdict(list))
     for column, (step, phase, tasks, _, _) in enumerate(typical):
         columns[step][phase, tasks].append(column)
@@ -114,8 +117,8 @@ def summarise(events: Array, latency: float, describe: Callable[[int], Counter])
             flops=once.flops * calls,
             bytes=once.bytes * calls,
             calls=calls,
-            seconds=float(np.median(times.sum(axis=0))),
-            phase_seconds=tuple(np.median(times, axis=1).tolist()),
+            seconds=float(times.sum(axis=0).mean()),
+            phase_seconds=tuple(times.mean(axis=1).tolist()),
             phase_tasks=tuple(tasks for _, tasks in phases),
         )
     zero = int(typical[0][3])

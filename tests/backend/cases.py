@@ -407,6 +407,14 @@ def updates_that_need_a_copy(e):
 
 
 @case()
+def patched_from_itself(e):
+    x = build.softmax(e.input(6, 40), 1)
+    return build.update_slice(
+        x, build.reverse(build.box(x, (0, 0), (4, 36)), [0, 1]), (1, 2), (1, 1)
+    )
+
+
+@case()
 def outputs_that_alias(e):
     x, y = e.input(4, 6), e.input(4, 6) + 1
     return [

@@ -57,13 +57,6 @@ def unaligned_steps(e):
     return build.scan(step, [e.input(1)], [e.input(3, 4)])
 
 
-def patched_from_itself(e):
-    x = build.softmax(e.input(6, 40), 1)
-    return build.update_slice(
-        x, build.reverse(build.box(x, (0, 0), (4, 36)), [0, 1]), (1, 2), (1, 1)
-    )
-
-
 def vector_rows(e):
     x, long = e.input(9, 384), e.input(2, 10_000)
     return build.softmax(x, -1), apply("layer_norm", x, epsilon=1e-5), build.softmax(long, -1)
@@ -113,7 +106,7 @@ CASES = {
         write.__name__: write
         for write in (
             *(transposed_operands, ragged_weights, deep_and_small, large_tiles, unaligned_aliases),
-            *(unaligned_steps, patched_from_itself, vector_rows, vector_reductions, vector_windows),
+            *(unaligned_steps, vector_rows, vector_reductions, vector_windows),
             *(long_sort, contended_scatter, pool_gradient, many_parts, dividing_by_a_product),
         )
     },
