@@ -13,56 +13,58 @@ from ngbuild.emit.cpu.schedules.product import Product, problem_of
 from ngbuild.emit.cpu.schedules.window import Rows, Window
 from ngbuild.emit.cpu.target import CpuTarget
 from ngbuild.emit.loop import Index, IndexLike, Pointer, Register
-from ngbuild.emit.loop.index import flatten, unflatten
+from ngbuild.emit.loop.index import Place, flatten, unflatten
 from ngbuild.ir import Node
+from ngbuild.ir.fusion import anchor_of
 from ngbuild.ir.ops.movement import dilated
 
 _ROWS_PER_REPEATED_ROW = 14  # neighbouring bands both compute the rows where they meet
 
 
-class _Producer(Body):
-    """Stores into one row of the ring, which holds one panel's channels of each pixel."""
+class _Line(Body):
+    """The product's fusion, storing one panel of one image row into the ring."""
 
-    first_channel = Index()
-    first_pixel = Index()
-    width = 0
+    def __init__(
+        self, reader: Body, fusion: Node, slot: Pointer, corner: Place, width: int
+    ) -> None:
+        super().__init__(fusion["body"], reader.builder, [*reader.pointers(fusion), slot])
+        self._corner, self._width = corner, width
 
     def store(self, place: Sequence[IndexLike], elements: Register) -> None:
-        pixel = flatten(place[:-1], self.result.shape[:-1]) - self.first_pixel
-        self.builder.store(
-            self.output, pixel * self.width + place[-1] - self.first_channel, elements
-        )
+        *pixel, channel = (i - first for i, first in zip(place, self._corner, strict=True))
+        offset = flatten(pixel, self.result.shape[:-1]) * self._width + channel
+        self.builder.store(self.output, offset, elements)
 
 
 def chain(body: Body, node: Node, target: CpuTarget) -> None:
     builder, image, window = body.builder, node.operands[0], Window(body, node, target)
+    product = anchor_of(image.node["body"])
+    assert product is not None
     batch, height, length, channels = image.shape
+    panels, depth, width = product.operands[1].shape[-3:]
     down = window.outer[-1]
     span = dilated(down.taps, down.dilation)
-
-    producer = _Producer(image.node["body"], builder, [*body.pointers(image.node), body.output])
-    assert producer.anchor is not None
-    multiply = Product(producer, producer.anchor, target, problem_of(producer, producer.anchor))
-    producer.width = width = multiply.width
     ring = builder.scratch(image.dtype, span * length * width)
 
     def slot(row: Index) -> Pointer:
         return builder.advance(ring, row % span * length * width)
 
+    def produce(which: Index, row: Index, panel: Index) -> None:
+        line = _Line(body, image.node, slot(row), (which, row, Index(), panel * width), width)
+        multiply = Product(line, product, target, problem_of(line, product))
+        multiply.write_rows((which * height + row) * length, length, panel)
+
     repeated = max(1, span - down.stride)
     bands = max(1, min(down.outputs, height // (repeated * _ROWS_PER_REPEATED_ROW)))
-    cost = height // bands * length * width // multiply.lanes * multiply.depth
-    for unit in in_parallel(builder, batch * bands * multiply.panels, cost):
-        which, band, panel = unflatten(unit, (batch, bands, multiply.panels))
-        first = band * down.outputs // bands
+    cost = height // bands * length * width // window.lanes * depth
+    for unit in in_parallel(builder, batch * bands * panels, cost):
+        which, band, panel = unflatten(unit, (batch, bands, panels))
         done = builder.accumulator(builder.value(0))
-        for row in builder.loop(first, (band + 1) * down.outputs // bands):
+        for row in builder.loop(band * down.outputs // bands, (band + 1) * down.outputs // bands):
             start = builder.maximum(Index.variable(done.get(), 0, height), down.seen(row, 0))
             stop = builder.minimum(down.seen(row, 0) + span, height)
-            for line in builder.loop(start, stop):
-                producer.output, producer.first_channel = slot(line), panel * width
-                producer.first_pixel = (which * height + line) * length
-                multiply.write_rows(producer.first_pixel, length, panel)
+            for needed in builder.loop(start, stop):
+                produce(which, needed, panel)
             done.set(builder.value(builder.maximum(stop, 0)))
             for channel, count in pieces(builder, panel, width, channels):
                 rows = Rows(lambda seen: slot(seen[-1]), width, channel)
