@@ -75,6 +75,9 @@ def _models(folder: Path) -> Iterator[Path]:
 
 def _is_model(path: Path) -> bool:
     name = path.name.lower()
+    if name.endswith(MODEL_SUFFIXES) and not str(path).isprintable():
+        print(printable(f"skipped {path}: a pipeline file cannot spell its name"))
+        return False
     if not name.endswith(MODEL_SUFFIXES) or not path.is_file():
         return False
     if name.endswith((".onnx", ".ngb")):

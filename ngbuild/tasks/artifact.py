@@ -11,7 +11,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from ngbuild.errors import BuildError
@@ -67,6 +67,8 @@ def publish(store: Store, contents: Mapping[str, str], folder: Path) -> None:
     if wrong := [name for name in contents if not re.fullmatch(r"\w[\w.-]*", name)]:
         raise BuildError(f"an artifact cannot hold a file named {wrong[0]!r}")
     folder.mkdir(parents=True, exist_ok=True)
+    if folder.is_symlink() and _listing(folder) and not (folder / MANIFEST).exists():
+        raise BuildError(f"{folder} links to a folder of other files, which a build would remove")
     with locked(folder, fcntl.LOCK_EX), ExitStack() as stack:
         drafts = {}
         for name in sorted(contents, key=MANIFEST.__eq__):
@@ -79,6 +81,14 @@ def publish(store: Store, contents: Mapping[str, str], folder: Path) -> None:
             store.vouch(draft.replace(path), contents[name])
         for name in _listing(folder) - set(contents):
             files.remove(folder / name)
+
+
+def withdraw(folder: Path) -> None:
+    """Remove an artifact, or the artifacts of a model. Whatever else lies beside them stays."""
+    for manifest in (*folder.glob(MANIFEST), *folder.glob(f"*/{MANIFEST}")):
+        files.remove(manifest.parent)
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _listing(folder: Path) -> set[str]:

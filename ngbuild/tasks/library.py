@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 def compile(
     source: str | os.PathLike[str] | object,
     target: str = "cpu",
-    dims: Mapping[str, int | Sequence[int]] | None = None,
+    dims: Mapping[str, Any] | None = None,
     precision: str = "fp32",
     *,
     inputs: Iterable[str] = (),
@@ -51,14 +51,14 @@ def compile(
         "model",
         _source(source, here),
         here,
-        precision=choose("precision", precision, PRECISIONS),
-        dims=variants({name: _lengths(name, value) for name, value in (dims or {}).items()}),
+        precision=choose("precision", str(precision), PRECISIONS),
+        dims=variants(_dimensions(dims or {})),
         inputs=_names(inputs),
         outputs=_names(outputs),
         grad=None if grad is None else _gradient(grad),
     )
     project = Project(here, {spec.name: spec})
-    (goal,) = project.goals(project.select(targets=[target]), publish=False).values()
+    (goal,) = project.goals(project.select(targets=[str(target)]), publish=False).values()
     with building(None, Listener()) as build:
         scheduler.run(build, [goal])
         if build.errors:
@@ -75,6 +75,16 @@ def _source(source: object, folder: Path) -> Source:
     return folder / os.fsdecode(source) if isinstance(source, os.PathLike) else InMemory(source)
 
 
+def _dimensions(dims: object) -> dict[str, list[int]]:
+    if not isinstance(dims, Mapping):
+        raise PipelineError("dims must map the names of dimensions to lengths")
+    flat: dict[str, object] = {}
+    for name, value in dims.items():
+        by_axis = isinstance(value, Mapping)
+        flat |= {f"{name}[{axis}]": n for axis, n in value.items()} if by_axis else {name: value}
+    return {name: _lengths(name, value) for name, value in flat.items()}
+
+
 def _lengths(name: str, value: Any) -> list[int]:
     try:
         return list(map(operator.index, value if isinstance(value, Iterable) else [value]))
@@ -82,11 +92,11 @@ def _lengths(name: str, value: Any) -> list[int]:
         raise PipelineError(f"dims: {name} must be a whole number or a list of them") from None
 
 
-def _names(names: Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
+def _names(names: Iterable[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names or ()))
 
 
 def _gradient(grad: Mapping[str, Any]) -> Gradient:
-    if set(grad) != {"of", "wrt"}:
+    if set(grad) != {"of", "wrt"} or not isinstance(grad["of"], str):
         raise PipelineError("grad takes `of`, an output, and `wrt`, a list of inputs or weights")
     return Gradient(grad["of"], _names(grad["wrt"]))

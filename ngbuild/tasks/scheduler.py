@@ -19,8 +19,8 @@ from doit.reporter import ConsoleReporter, ZeroReporter
 from doit.runner import MThreadRunner
 from doit.task import DelayedLoader, Task
 
+from ngbuild.tasks.artifact import withdraw
 from ngbuild.tasks.build import Build, default_jobs
-from ngbuild.tasks.files import remove
 from ngbuild.tasks.project import Pair, Project
 from ngbuild.tasks.step import Stage, Step
 
@@ -86,7 +86,7 @@ class _NoDatabase(JsonDB):  # type: ignore[misc]
 
 class _Removal(PythonAction):  # type: ignore[misc]
     def __init__(self, folder: Path) -> None:
-        super().__init__(remove, [folder])
+        super().__init__(withdraw, [folder])
 
     def __str__(self) -> str:
         return f"remove {self.args[0]}"

@@ -6,14 +6,12 @@ Its outputs are `module`, `nodes` (their names) and `weight/SLOT`. Its facts are
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from ngbuild.errors import BuildError, ModelError, suggestion
-from ngbuild.tasks import files
 from ngbuild.tasks.action import ACTIONS, Action, Call
 from ngbuild.tasks.code import Code
 from ngbuild.tasks.spec import Function, HubFile, InMemory, ModelSpec
@@ -71,19 +69,15 @@ class _FileImport(Step):
 
     def execute(self, site: Site, action: Action) -> Result:
         for _ in range(_ATTEMPTS):
-            started = time.time_ns()
             result = site.pool.run(action)
             first, others = (
                 replace(self._first(site.store), code=action.code),
                 result.facts["files"],
             )
             before, action = action, self._whole(site.store, first, others)
-            # A file that was being written must not have its new digest tied to its old content.
-            if before.inputs["source"] == action.inputs["source"] and all(
-                before.inputs.get(f"file/{name}") == action.inputs.get(f"file/{name}")
-                or files.was_settled((self._path.parent / name).stat(), started)
-                for name in others
-            ):
+            # Only a digest that held before and after is surely that of what was read. So a file
+            # that no note listed costs a second import.
+            if all(before.inputs.get(name) == digest for name, digest in action.inputs.items()):
                 site.store.remember(action.key, result)
                 if others:
                     site.store.note("notes", first.key, others)

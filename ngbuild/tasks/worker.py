@@ -35,11 +35,17 @@ class _Loader(machinery.SourceFileLoader):
         return super().get_code(fullname)
 
     def get_data(self, path: str) -> bytes:
-        # Python trusts bytecode if its source has the same size, and mtime to the second.
-        is_bytecode = path.endswith(".pyc") and self._is_editable()
-        if is_bytecode and os.stat(path).st_mtime_ns <= os.stat(self.path).st_ctime_ns:
+        if path.endswith(".pyc") and self._is_editable() and not self._is_fresh(path):
             raise OSError("the source may be newer")
         return super().get_data(path)
+
+    def _is_fresh(self, bytecode: str) -> bool:
+        """Python trusts bytecode if its source has the same size, and mtime to the second.
+
+        Users' modules are compiled anew, as a link or a renamed folder can swap in an older file.
+        """
+        is_ours = self.name.partition(".")[0] == "ngbuild"
+        return is_ours and os.stat(bytecode).st_mtime_ns > os.stat(self.path).st_ctime_ns
 
     def _is_editable(self) -> bool:
         return not is_installed(self.path) and not self.path.startswith(_STANDARD_LIBRARY)

@@ -128,6 +128,7 @@ class Importer:
         try:
             return _apply(converter, call, inputs, attributes)
         except DataDependentShapeError:
+            self.converted.discard(node)  # an earlier call or turn may have given it constants
             raise _LocatedError from None
 
     def _subgraph(
