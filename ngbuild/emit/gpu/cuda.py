@@ -11,7 +11,7 @@ from ngbuild.emit.gpu.printer import Printer, scalar_type, vector_type
 from ngbuild.emit.gpu.target import GpuTarget
 from ngbuild.emit.loop import Register
 from ngbuild.ir import DType, Graph
-from ngbuild.ir.fusion import is_elemental
+from ngbuild.ir.fusion import anchor_of
 
 _NAME = "@"  # stands for the kernel's name, which is made from the rest of the text
 _MMA = (
@@ -25,7 +25,7 @@ def kernel_source(graph: Graph, target: GpuTarget, precision: str) -> tuple[str,
     builder = schedule(graph, target, precision)
     phases = list(enumerate(builder.kernel.phases))
     text = "\n".join(_Cuda(builder).print(phase, f"{_NAME}_{i}") for i, phase in phases)
-    op = next((node.op.name for node in graph.nodes if not is_elemental(node)), "map")
+    op = anchor.op.name if (anchor := anchor_of(graph)) else "map"
     name = f"ngb_{op}_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
     launches = [[f"{name}_{i}", phase.count, phase.threads] for i, phase in phases]
     return text.replace(_NAME, name), {"scratch": builder.kernel.shared.size, "launches": launches}
