@@ -6,8 +6,7 @@ import argparse
 
 from ngbuild.cli.selection import add_selection, select
 from ngbuild.errors import PipelineError
-from ngbuild.inspection.snapshot import target_of
-from ngbuild.tasks.backends import Target
+from ngbuild.tasks.recipe import Target
 from ngbuild.tasks.spec import ModelSpec
 
 
@@ -28,4 +27,4 @@ def chosen(arguments: argparse.Namespace) -> tuple[ModelSpec, Target]:
         raise PipelineError(f"name one of the models: {', '.join(models)}")
     if len(pairs) > 1 and arguments.target:
         raise PipelineError("this command takes one target")
-    return project.models[pairs[0][0]], target_of(project, pairs[0])
+    return project.models[pairs[0][0]], project.target(pairs[0][1])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -15,7 +16,7 @@ from ngbuild.ir.graph import origins_of
 from ngbuild.ir.interpreter import Interpreter
 from ngbuild.ir.model import Model
 from ngbuild.passes.work import work
-from ngbuild.tasks.backends import Target
+from ngbuild.tasks.recipe import Target
 from ngbuild.tasks.spec import InMemory
 from ngbuild.verification import kernels
 from ngbuild.verification.cases import FAULTS
@@ -94,7 +95,8 @@ def _run_probe(snapshot: Snapshot, fused: Module, inputs: Sequence[Array]) -> Se
     count = len(graph.outputs) + len(list(kernels.launches(graph)))
     names = replace(snapshot.names, outputs=tuple(map(str, range(count))))
     weights = tuple(snapshot.subject.weights)
-    backend = replace(snapshot.target.backend, lowering=[f"{kernels.__name__}:probe"])
+    backend = copy(snapshot.target.backend)
+    backend.lowering = [f"{kernels.__name__}:probe"]
     target = replace(snapshot.target, backend=backend)
     with _trial(snapshot, Model(fused, names, weights), target, ()) as probe:
         return load_files(probe.files)(*inputs)

@@ -18,10 +18,8 @@ from ngbuild.ir.serial import load_module
 from ngbuild.runtime.manifest import MANIFEST, Manifest
 from ngbuild.tasks import scheduler
 from ngbuild.tasks.actions.descriptions import revive
-from ngbuild.tasks.backends import Target, built_in
 from ngbuild.tasks.build import Build, Listener, Mode, building
-from ngbuild.tasks.project import Pair, Project
-from ngbuild.tasks.recipe import artifact_steps
+from ngbuild.tasks.recipe import Target, artifact_steps
 from ngbuild.tasks.sources import import_step, weight_labels
 from ngbuild.tasks.spec import ModelSpec, Source, choose
 from ngbuild.tasks.step import Step
@@ -165,10 +163,6 @@ def _needs_first(step: Step) -> Iterator[Step]:
     for need in step.needs:
         yield from _needs_first(need)
     yield step
-
-
-def target_of(project: Project, pair: Pair) -> Target:
-    return Target(pair[1], project.targets.get(pair[1]) or built_in(pair[1], {}))
 
 
 @contextmanager

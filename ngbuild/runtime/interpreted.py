@@ -1,28 +1,24 @@
 """Run an artifact of the target `interpreter`: a serialised graph, evaluated by numpy."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from ngbuild.errors import ArtifactError, GraphError
 from ngbuild.ir.interpreter import Interpreter
-from ngbuild.ir.plan import weight_offsets
 from ngbuild.ir.serial import load_module
 from ngbuild.runtime.arrays import Array
-from ngbuild.runtime.files import map_file, mismatch, read_checked
-from ngbuild.runtime.manifest import Manifest
+from ngbuild.runtime.artifact import Artifact
 from ngbuild.runtime.model import Model
 
 
 class InterpretedModel(Model):
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
-        super().__init__(manifest)
-        source, weights = manifest.files["module"], manifest.files["weights"]
+    def __init__(self, artifact: Artifact) -> None:
+        super().__init__(artifact)
         try:
-            module = load_module(bytes(read_checked(folder, source)))
+            module = load_module(artifact.read("module"))
         except GraphError as error:
-            raise ArtifactError(f"{folder / source.name} cannot be loaded: {error}") from None
+            raise ArtifactError(f"{artifact.path('module')} cannot be loaded: {error}") from None
         self._graphs = module.graphs
         declared = [[[(x.shape, x.dtype) for x in side] for side in v] for v in self.variants]
         actual = [
@@ -30,19 +26,9 @@ class InterpretedModel(Model):
             for graph in module.graphs
         ]
         if declared != actual:
-            raise mismatch(folder, source)
-
-        types = module.weights_program.output_types if module.weights_program else ()
-        *offsets, size = weight_offsets(types)
-        data = map_file(folder, weights)
-        if len(data) != size:
-            raise mismatch(folder, weights)
-        self._interpreter = Interpreter(
-            [
-                np.frombuffer(data, type.dtype.numpy, type.size, offset).reshape(type.shape)
-                for type, offset in zip(types, offsets, strict=True)
-            ]
-        )
+            raise artifact.mismatch("module")
+        program = module.weights_program
+        self._interpreter = Interpreter(artifact.weights(program.output_types if program else ()))
 
     def _execute(self, variant: int, inputs: Sequence[Array]) -> list[Array]:
         outputs = self._interpreter.run(self._graphs[variant], *inputs)

@@ -2,13 +2,24 @@
 
 import operator
 import os
+from importlib import import_module
 from pathlib import Path
 
 from ngbuild.errors import ArtifactError, InputError
-from ngbuild.runtime.files import read_checked
+from ngbuild.runtime.artifact import Artifact
 from ngbuild.runtime.manifest import MANIFEST, Manifest
 from ngbuild.runtime.model import Model
-from ngbuild.runtime.native import NativeModel
+
+# By the `backend` of a manifest, up to any colon. None is imported until it is used.
+_MODELS = {
+    "cpu": "native:NativeModel",
+    "cuda": "cuda.model:CudaModel",
+    "interpreter": "interpreted:InterpretedModel",
+    "opencl": "opencl.model:OpenClModel",
+    "openvino": "openvino:OpenVinoModel",
+    "plugin": "plugin:PluginModel",
+    "split": "split:SplitModel",
+}
 
 
 def load(
@@ -16,16 +27,17 @@ def load(
     threads: int | None = None,
     *,
     verify: bool = False,
-    device: int | None = None,
+    device: int | str | None = None,
 ) -> Model:
     """Load the artifact in a folder. The model never goes back to the folder afterwards.
 
     `threads` is the most that one call uses; by default, as many as this process is granted.
     Code is always checked against its digest, and weights only by size unless `verify` is set.
-    `device` numbers the GPU for a CUDA artifact; by default, the first.
+    `device` is the number of a GPU, or for OpenCL and OpenVINO also a device's name.
     """
     folder = Path(path)
     threads = None if threads is None else _positive(threads)
+    device = device if device is None or isinstance(device, str) else _ordinal(device)
     while True:
         edition = _edition(folder)
         try:
@@ -35,24 +47,26 @@ def load(
                 raise
 
 
-def _open(folder: Path, threads: int | None, verify: bool, device: int | None) -> Model:
-    manifest = Manifest.read(folder)
+def model_class(artifact: Artifact) -> type[Model]:
+    backend = artifact.manifest.backend
+    if not (home := _MODELS.get(backend.partition(":")[0])):
+        raise ArtifactError(
+            f"{artifact.folder / MANIFEST} needs the backend {backend!r}: upgrade ngbuild"
+        )
+    module, _, name = home.partition(":")
+    found: type[Model] = getattr(import_module(f"{__package__}.{module}"), name)
+    return found
+
+
+def _open(folder: Path, threads: int | None, verify: bool, device: int | str | None) -> Model:
+    artifact = Artifact(folder, Manifest.read(folder), threads, device)
+    model = model_class(artifact)
     if verify:
-        for file in manifest.files.values():
-            read_checked(folder, file)
-    if not (device is None or hasattr(device, "__index__")):
-        raise InputError(f"device must be the number of a GPU or None, not {device!r}")
-    if manifest.backend == "cuda":
-        from ngbuild.runtime.cuda.model import CudaModel
-
-        return CudaModel(folder, manifest, operator.index(device or 0))
-    if device is not None:
-        raise InputError(f"{folder} was built for {manifest.target}, which has no devices")
-    if manifest.backend == "interpreter":
-        from ngbuild.runtime.interpreted import InterpretedModel  # which imports ngbuild.ir
-
-        return InterpretedModel(folder, manifest)
-    return NativeModel(folder, manifest, threads)
+        for role in artifact.manifest.files:
+            artifact.check(role)
+    if device is not None and not model._has_devices:
+        raise artifact.has_no_devices()
+    return model(artifact)
 
 
 def _edition(folder: Path) -> tuple[int, int] | None:
@@ -68,3 +82,9 @@ def _positive(threads: int) -> int:
     if not hasattr(threads, "__index__") or threads < 1:
         raise InputError(f"threads must be a positive integer or None, not {threads!r}")
     return operator.index(threads)
+
+
+def _ordinal(device: int) -> int:
+    if not hasattr(device, "__index__"):
+        raise InputError(f"device must be a number, a name or None, not {device!r}")
+    return operator.index(device)

@@ -19,18 +19,13 @@ from ngbuild.errors import ArtifactError
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 
-# The files that each backend opens, by role.
-BACKENDS = {
-    "cpu": ("library", "weights"),
-    "cuda": ("launches", "weights"),
-    "interpreter": ("module", "weights"),
-}
 _FILE_NAMES = {
     "cubin": "kernel-{}.cubin",
     "launches": "launches-{}.json",
     "ptx": "kernel-{}.ptx",
     "library": "libmodel-{}.so",
     "module": "module-{}.json",
+    "parts": "parts-{}.json",
     "weights": "weights-{}.bin",
 }
 
@@ -66,8 +61,15 @@ class File:
 
     @staticmethod
     def for_role(role: str, size: int, sha256: str) -> File:
-        """Name a file that the runtime opens after its content. A role may be KIND/NAME."""
-        return File(_FILE_NAMES[role.partition("/")[0]].format(sha256[:16]), size, sha256)
+        """Name a file that the runtime opens after its content.
+
+        A role is KIND[/DETAIL...]. The kind `file` is a plugin's, and its detail is a file name.
+        """
+        kind, *details = role.split("/")
+        if kind != "file":
+            return File(_FILE_NAMES[kind].format(sha256[:16]), size, sha256)
+        stem, dot, suffix = details[0].partition(".")
+        return File(f"{stem}-{sha256[:16]}{dot}{suffix}", size, sha256)
 
 
 @dataclass(frozen=True)
@@ -105,8 +107,6 @@ class Manifest:
                     f"{where} has format {version}, and this ngbuild reads format "
                     f"{FORMAT_VERSION}: {remedy}"
                 )
-            if (backend := _field(document, "backend", str)) not in BACKENDS:
-                raise ArtifactError(f"{where} needs the backend {backend!r}: upgrade ngbuild")
             return _manifest(document)
         except (RecursionError, ValueError) as error:
             raise ArtifactError(f"{where} is damaged: {error}") from None
@@ -121,13 +121,11 @@ def _absence(folder: Path) -> str:
 
 def _manifest(document: dict[str, Any]) -> Manifest:
     files = {role: _file(entry) for role, entry in _field(document, "files", dict).items()}
-    for role in BACKENDS[document["backend"]]:
-        _require(role in files, f"it names no {role} file")
     variants = tuple(map(_variant, _items(document, "variants", dict)))
     names = {(*(x.name for x in v.inputs), None, *(y.name for y in v.outputs)) for v in variants}
     _require(len(names) == 1, "it needs variants that agree in their names")
     return Manifest(
-        document["backend"],
+        _field(document, "backend", str),
         _field(document, "target", str),
         variants,
         files,

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from ngbuild.errors import ArtifactError, DivisionByZeroError, IndexOutOfRangeError, InputError
 from ngbuild.runtime.arrays import Array, as_array, conform
-from ngbuild.runtime.manifest import Manifest, Tensor
+from ngbuild.runtime.artifact import Artifact
+from ngbuild.runtime.manifest import Tensor
 
 if TYPE_CHECKING:
     from ngbuild.runtime.profile import Profile
@@ -42,12 +43,14 @@ class Model(ABC):
     """
 
     threads = 1  # the most that one call uses
+    _has_devices = False  # whether `load` may be given one
 
     # A backend overrides these to let its own kind of array through the same checks.
     _as_array = staticmethod(as_array)
     _conform = staticmethod(conform)
 
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, artifact: Artifact) -> None:
+        manifest = artifact.manifest
         self.target = manifest.target
         self._nodes = manifest.nodes
         self.variants = tuple(

@@ -10,16 +10,14 @@ import time
 from collections.abc import Sequence
 from ctypes import byref
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ngbuild.errors import ArtifactError
 from ngbuild.runtime.arrays import Array
-from ngbuild.runtime.files import map_file, mismatch, read_checked
+from ngbuild.runtime.artifact import Artifact
 from ngbuild.runtime.library import Fault, Library, Status, Trace
-from ngbuild.runtime.manifest import Manifest
 from ngbuild.runtime.model import Model
 
 if TYPE_CHECKING:
@@ -31,15 +29,16 @@ _DATA_OFFSET = object.__basicsize__
 
 
 class NativeModel(Model):
-    def __init__(self, folder: Path, manifest: Manifest, threads: int | None) -> None:
-        super().__init__(manifest)
+    def __init__(self, artifact: Artifact) -> None:
+        super().__init__(artifact)
+        folder, manifest = artifact.folder, artifact.manifest
         self._pack = struct.Struct(f"{len(self.inputs) + len(self.outputs)}P").pack
-        self._library = _open_library(folder, manifest)
+        self._library = _open_library(artifact)
         interface = self._library.interface
         sizes = [[[spec.nbytes for spec in side] for side in variant] for variant in self.variants]
         if sizes != json.loads(interface.signature):
-            raise mismatch(folder, manifest.files["library"])
-        status = self._library.create(folder / manifest.files["weights"].name, threads)
+            raise artifact.mismatch("library")
+        status = self._library.create(artifact.path("weights"), artifact.threads)
         if status is Status.CPU:
             lacking = [
                 x
@@ -53,8 +52,8 @@ class NativeModel(Model):
         if status is Status.MEMORY:
             raise MemoryError(f"there is no memory to load {folder}")
         if status is not Status.OK:
-            map_file(folder, manifest.files["weights"])  # to say what is wrong with it
-            raise mismatch(folder, manifest.files["weights"])
+            artifact.map("weights")  # to say what is wrong with it
+            raise artifact.mismatch("weights")
         self.threads = interface.threads(self._library.model)
 
     def _execute(self, variant: int, inputs: Sequence[Array], trace: Any = None) -> list[Array]:
@@ -104,11 +103,10 @@ class NativeModel(Model):
         return self._fault(status == Status.DIVISION, fault.value, fault.size, origins)
 
 
-def _open_library(folder: Path, manifest: Manifest) -> Library:
-    built_for = manifest.triple.partition("-")[0]
+def _open_library(artifact: Artifact) -> Library:
+    folder, built_for = artifact.folder, artifact.manifest.triple.partition("-")[0]
     if sys.platform != "linux" or os.uname().machine != built_for:
         here = os.uname().machine if sys.platform == "linux" else sys.platform
         raise ArtifactError(f"{folder} was built for Linux on {built_for}, and this is {here}")
-    file = manifest.files["library"]
-    read_checked(folder, file)  # dlopen answers a damaged file with a signal
-    return Library(folder / file.name)
+    artifact.check("library")  # dlopen answers a damaged file with a signal
+    return Library(artifact.path("library"))

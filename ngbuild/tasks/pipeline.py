@@ -15,7 +15,7 @@ from ngbuild.passes import (
     OPTIMISATIONS,
     PASSES,
 )
-from ngbuild.tasks.backends import BUILT_IN, NOT_IMPLEMENTED, Backend, built_in
+from ngbuild.tasks.backends import BUILT_IN, Backend, backend_of
 from ngbuild.tasks.document import Entry, read_document
 from ngbuild.tasks.project import NAME, Project, choose_target
 from ngbuild.tasks.spec import (
@@ -29,7 +29,6 @@ from ngbuild.tasks.spec import (
     parse_source,
     variants,
 )
-from ngbuild.tasks.upkeep import parse_size
 from ngbuild.tasks.verification import parse_tolerance
 
 _FILE_KEYS = ("models", "targets", "passes", "verify")
@@ -96,19 +95,19 @@ def _named(entry: Entry | None) -> dict[str, Entry]:
 
 
 def _target(name: str, entry: Entry) -> Backend:
-    if name.lower() in (*BUILT_IN, *NOT_IMPLEMENTED):
+    if name.lower() in BUILT_IN:
         raise entry.error(f"{name} is a built-in target: give yours another name")
     settings = entry.mapping() if entry.is_mapping else {"base": entry}
     if "base" not in settings:
         raise entry.error("a target needs `base`, the built-in target that it adjusts")
     with (base := settings.pop("base")).blamed():
         base_name = choose_target(base.text(), ())
-        backend = built_in(base_name, {})
-    sizes = {}
+        backend = backend_of(base_name, {})
+    texts = {}
     for key, value in settings.items():
         with value.blamed():
-            sizes[key] = parse_size(value.text())
-            backend = built_in(base_name, sizes)
+            texts[key] = value.text()
+            backend = backend_of(base_name, texts)
     return backend
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ngbuild.errors import PipelineError
+from ngbuild.errors import PipelineError, suggestion
 from ngbuild.tasks.artifact import Package
-from ngbuild.tasks.backends import BUILT_IN, NOT_IMPLEMENTED, Backend, Target, built_in
-from ngbuild.tasks.recipe import artifact_steps
+from ngbuild.tasks.backends import BUILT_IN, Backend, backend_of, plugins
+from ngbuild.tasks.recipe import Target, artifact_steps
 from ngbuild.tasks.sources import import_step
 from ngbuild.tasks.spec import ModelSpec, choose
 
@@ -32,6 +32,9 @@ class Project:
         chosen = [choose_target(name, self.targets) for name in targets]
         return list(dict.fromkeys((m, t) for m in names for t in chosen or self.models[m].targets))
 
+    def target(self, name: str) -> Target:
+        return Target(name, self.targets.get(name) or backend_of(name, {}))
+
     def artifact(self, pair: Pair) -> Path:
         return self.folder.joinpath("artifacts", *pair)
 
@@ -46,7 +49,7 @@ class Project:
             spec = self.models[model]
             if name not in targets:
                 try:
-                    targets[name] = Target(name, self.targets.get(name) or built_in(name, {}))
+                    targets[name] = self.target(name)
                 except PipelineError as error:
                     where = spec.places.get("targets") if name in spec.targets else None
                     raise PipelineError(f"{where}: {error}" if where else str(error)) from None
@@ -56,7 +59,16 @@ class Project:
 
 
 def choose_target(name: str, own: Iterable[str]) -> str:
-    return choose("target", name, [*own, *BUILT_IN, *NOT_IMPLEMENTED])
+    known = [*own, *BUILT_IN]
+    if name in known:
+        return name
+    known += [plugin for plugin in plugins() if plugin not in known]
+    if len(spelled := [k for k in known if k.lower() == name.strip().lower()]) == 1:
+        return spelled[0]
+    if name in known:
+        return name
+    hint = suggestion(name, known)
+    raise PipelineError(f"unknown target {name!r}{hint}: choose from {', '.join(known)}")
 
 
 def name_for(file: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from ngbuild.errors import GraphError, PipelineError, suggestion
 from ngbuild.passes import PASSES
 from ngbuild.tasks.action import Action
 from ngbuild.tasks.artifact import Package
-from ngbuild.tasks.backends import Output, Target
+from ngbuild.tasks.backends import Backend, Output
 from ngbuild.tasks.sources import weight_labels
 from ngbuild.tasks.spec import Gradient, ModelSpec
 from ngbuild.tasks.step import Site, Step
@@ -21,11 +22,17 @@ from ngbuild.tasks.store import Result
 from ngbuild.tasks.verification import Verify
 
 
+@dataclass(frozen=True)
+class Target:
+    name: str
+    backend: Backend
+
+
 def artifact_steps(spec: ModelSpec, imported: Step, target: Target, folder: Path | None) -> Package:
     path = (spec.name, target.name)
     reference = _Differentiate(spec, spec.grad, target, imported) if spec.grad else imported
     module = _passes(spec, reference, target)
-    made = target.backend.generate(path, module, spec.precision)
+    made = target.backend.steps(path, module, spec.precision)
     files = {**made.files, "weights": Output(_weights(path, imported, made.program), "weights")}
 
     def describe() -> Action:

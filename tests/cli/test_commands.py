@@ -29,7 +29,6 @@ def test_version_and_help(project):
         ("biuld", "did you mean 'build'?"),
         ("build nett", "unknown model 'nett' (did you mean 'net'?)"),
         ("build -t cpuu", "did you mean 'cpu'?"),
-        ("build -t openvino", "the target openvino is not implemented yet"),
         ("build -j 0", "'0' is not a number from 1"),
         ("build -d n", "is not of the form batch=1"),
         ("build -f absent.yaml", "absent.yaml: No such file"),

@@ -9,7 +9,7 @@ import pytest
 
 from ngbuild.frontends import saved
 from ngbuild.frontends.options import ImportOptions
-from ngbuild.inspection.snapshot import inspecting, target_of
+from ngbuild.inspection.snapshot import inspecting
 from ngbuild.ir import DType, Graph, Module, TensorType
 from ngbuild.ir.graph import apply, apply_multi
 from ngbuild.ir.interpreter import Interpreter
@@ -145,7 +145,7 @@ def test_generated_inputs_are_valid_and_give_finite_outputs(project):
     inputs = {"ids": np.zeros(200, np.int64), "x": np.zeros((200, 2), np.float32)}
     save_onnx(project / "net.onnx", nodes, inputs, {"table": np.ones((50, 2), np.float32)})
     pipeline = read_pipeline(project / "pipeline.yaml")
-    target = target_of(pipeline, ("net", "interpreter"))
+    target = pipeline.target("interpreter")
     with inspecting(pipeline.models["net"], target) as snapshot:
         (case,) = cases(snapshot.subject, None, 0)
     ids = case.inputs[0]

@@ -82,7 +82,6 @@ def test_grad_adds_outputs_for_inputs_and_weights(built):
         ("grad: {of: y, wrt: fc.bais}", "uses (did you mean 'fc.bias'?)"),
         ("passes: {options: {pack: {winogard: no}}}", "pack: the pass has no option 'winogard' (d"),
         ("passes: {options: {fold: {limit: many}}}", "limit must be a number like"),
-        ("targets: opencl", "targets: the target opencl is not implemented yet"),
     ],
 )
 def test_a_mistake_found_while_building_is_placed_too(built, settings, message):

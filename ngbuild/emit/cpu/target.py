@@ -49,14 +49,18 @@ def resolve(name: str) -> CpuTarget:
     if name != "cpu":
         return TARGETS[name]
     machine = platform.machine()
-    flags = set(Path("/proc/cpuinfo").read_text().split()) if sys.platform == "linux" else set()
     for target in reversed(TARGETS.values()):
-        if target.triple.startswith(f"{machine}-") and flags.issuperset(target.features):
+        if target.triple.startswith(f"{machine}-") and not missing_features(target):
             return replace(target, l1=_cache_size(1) or target.l1, l2=_cache_size(2) or target.l2)
     raise PipelineError(
         f"the target cpu needs Linux on x86-64-v2 or aarch64, and this is {sys.platform} on "
         f"{machine}: choose the target interpreter"
     )
+
+
+def missing_features(target: CpuTarget) -> list[str]:
+    flags = set(Path("/proc/cpuinfo").read_text().split()) if sys.platform == "linux" else set()
+    return [feature for feature in target.features if feature not in flags]
 
 
 def _cache_size(level: int) -> int | None:

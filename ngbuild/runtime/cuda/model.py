@@ -11,11 +11,11 @@ import numpy as np
 
 from ngbuild.errors import ArtifactError, InputError
 from ngbuild.runtime.arrays import as_array, conform
+from ngbuild.runtime.artifact import Artifact
 from ngbuild.runtime.cuda.arrays import Block, DeviceArray, borrow
 from ngbuild.runtime.cuda.device import STREAM_LEGACY, Device
 from ngbuild.runtime.cuda.engine import Engine
 from ngbuild.runtime.cuda.launches import Launches
-from ngbuild.runtime.files import map_file, mismatch, read_checked
 from ngbuild.runtime.manifest import MANIFEST, Manifest
 from ngbuild.runtime.model import Model
 
@@ -25,28 +25,30 @@ _DIVISION_BY_ZERO = 2  # the code of that fault
 class CudaModel(Model):
     """If any input is on the GPU, the outputs stay there too, as `DeviceArray`s."""
 
-    def __init__(self, folder: Path, manifest: Manifest, ordinal: int) -> None:
-        super().__init__(manifest)
-        files = manifest.files
-        listing = files["launches"]
-        launches = Launches.parse(bytes(read_checked(folder, listing)), str(folder / listing.name))
+    _has_devices = True
+
+    def __init__(self, artifact: Artifact) -> None:
+        super().__init__(artifact)
+        if isinstance(artifact.device, str):
+            raise InputError(f"device must be the number of a GPU or None, not {artifact.device!r}")
+        launches = Launches.parse(artifact.read("launches"), str(artifact.path("launches")))
         planned = [
             [[x.size for x in r.inputs], [y.size for y in r.outputs]]
             for r in launches.plan.variants
         ]
         roles = {f"{form}/{kernel}" for form in ("cubin", "ptx") for kernel in launches.grids}
         declared = [[[x.nbytes for x in side] for side in variant] for variant in self.variants]
-        if planned != declared or not roles <= files.keys():
-            raise mismatch(folder, listing)
-        weights = map_file(folder, files["weights"])
+        if planned != declared or not roles <= artifact.manifest.files.keys():
+            raise artifact.mismatch("launches")
+        weights = artifact.map("weights")
         if len(weights) != launches.plan.weights_size:
-            raise mismatch(folder, files["weights"])
+            raise artifact.mismatch("weights")
 
-        self._device = device = Device.open(ordinal)
-        form = _form_for(device, folder, manifest)
+        self._device = device = Device.open(artifact.device or 0)
+        form = _form_for(device, artifact.folder, artifact.manifest)
         # The driver reads PTX up to a NUL.
         images = {
-            kernel: bytes(read_checked(folder, files[f"{form}/{kernel}"])) + b"\0" * (form == "ptx")
+            kernel: artifact.read(f"{form}/{kernel}") + b"\0" * (form == "ptx")
             for kernel in launches.grids
         }
         self._engine = Engine(device, launches)

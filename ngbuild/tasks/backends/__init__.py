@@ -1,70 +1,42 @@
-"""Targets, and the backends that turn an optimised module into their files.
-
-A backend is a module here with a function `backend(name, settings) -> Backend`. It is imported
-only when one of its targets is built.
-"""
+"""The registry of backends, by the names of their targets. None is imported until it is used."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
 
 from ngbuild.emit.cpu.target import TARGETS
 from ngbuild.emit.gpu import target as gpu
-from ngbuild.errors import PipelineError
+from ngbuild.errors import BuildError
+from ngbuild.runtime import entry_points
 from ngbuild.tasks.action import resolve
-from ngbuild.tasks.step import Step
+from ngbuild.tasks.backends.interface import Backend, Generated, Output
+
+__all__ = ["BUILT_IN", "Backend", "Generated", "Output", "backend_of", "plugins"]
+
+_GROUP = "ngbuild.backends"
 
 BUILT_IN = {
-    "cpu": "cpu",
-    **dict.fromkeys(TARGETS, "cpu"),
-    **dict.fromkeys(gpu.TARGETS, "cuda"),
-    "interpreter": "interpreter",
+    **dict.fromkeys(["cpu", *TARGETS], "cpu:Cpu"),
+    **dict.fromkeys(gpu.TARGETS, "cuda:Cuda"),
+    "interpreter": "interpreter:Interpreter",
+    "opencl": "opencl:OpenCl",
+    "openvino": "openvino:OpenVino",
 }
-NOT_IMPLEMENTED = ("opencl", "openvino")
 
 
-@dataclass(frozen=True)
-class Output:
-    """A blob that a step will make."""
-
-    step: Step
-    name: str
-
-    @property
-    def digest(self) -> str:
-        return self.step[self.name]
+def plugins() -> list[str]:
+    """The targets that installed packages add. Looking takes longer than a build may."""
+    return [name for name in entry_points.names(_GROUP) if name.lower() not in BUILT_IN]
 
 
-@dataclass(frozen=True)
-class Generated:
-    files: Mapping[str, Output]  # by their roles in the manifest, but for the weights
-    program: Output  # `program`, the weights program, or a `module` that holds it
-    manifest: Mapping[str, Any]  # `backend`, and what the artifact needs of a machine
-    bundle: Step | None = None  # for roles not known in advance: each of its outputs is a file
-
-
-@dataclass(frozen=True)
-class Backend:
-    lowering: Sequence[str]  # the passes that follow the optimisations
-    description: Mapping[str, Any] | None  # what those passes are given as `target`
-    # Makes the steps of a model and target, from the step whose `module` is the lowered one,
-    # and the precision.
-    generate: Callable[[Sequence[str], Step, str], Generated]
-
-
-@dataclass(frozen=True)
-class Target:
-    name: str
-    backend: Backend
-
-
-def built_in(name: str, settings: Mapping[str, int]) -> Backend:
-    """The backend of a built-in target, with some of its description overridden."""
-    if name in NOT_IMPLEMENTED:
-        raise PipelineError(
-            f"the target {name} is not implemented yet: choose from {', '.join(BUILT_IN)}"
-        )
-    backend: Backend = resolve(f"{__name__}.{BUILT_IN[name]}:backend")(name, settings)
+def backend_of(name: str, settings: Mapping[str, str]) -> Backend:
+    if name in BUILT_IN:
+        built_in: Backend = resolve(f"{__name__}.{BUILT_IN[name]}")(name, settings)
+        return built_in
+    plugin = entry_points.load(_GROUP, name, BuildError)
+    if not (isinstance(plugin.value, type) and issubclass(plugin.value, Backend)):
+        raise BuildError(f"{plugin} is not a subclass of ngbuild.plugin.Backend")
+    with plugin.blamed(BuildError):
+        backend = plugin.value(name, settings)
+    backend.package = plugin.package
     return backend
