@@ -33,6 +33,9 @@ class Code:
     """Digests of modules and data files, and versions of libraries, by name."""
 
     parts: Mapping[str, str]
+    # What `code_of` was given, so that another machine can identify its own.
+    modules: tuple[str, ...] = ()
+    data: str | None = None
 
     @cached_property
     def digest(self) -> str:
@@ -58,7 +61,7 @@ def code_of(*modules: str, data: str | None = None, project: Path | None = None)
     if data and (folder := _stem(data, project)):
         for path in filter(Path.is_file, Path(folder).iterdir()):
             parts[f"{data}/{path.name}"] = digest_file(path)
-    return Code(parts)
+    return Code(parts, modules, data)
 
 
 def forget() -> None:

@@ -15,13 +15,14 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any, NamedTuple
 
 from ngbuild import errors
-from ngbuild.errors import BuildError
+from ngbuild.errors import BuildError, NgbuildError
 from ngbuild.tasks.action import Action
+from ngbuild.tasks.claims import MismatchError
 from ngbuild.tasks.store import Result, Store
 
 _BOOT = (
@@ -38,10 +39,30 @@ class CodeChangedError(BuildError):
     """The code on disk is no longer that which an action's key describes."""
 
 
+class MachineError(BuildError):
+    """A worker died, or ran out of disk or memory. Another machine might do better."""
+
+
+class Visit(NamedTuple):
+    """Where an action ran, if on another machine, and how long it took there."""
+
+    worker: str
+    seconds: float
+
+
+def error_named(name: str, message: str) -> NgbuildError:
+    """Make again an error that another process raised."""
+    known = vars(errors) | {kind.__name__: kind for kind in (MachineError, MismatchError)}
+    kind = known.get(name)
+    is_ours = isinstance(kind, type) and issubclass(kind, NgbuildError)
+    error: NgbuildError = kind(message) if kind and is_ours else BuildError(message)
+    return error
+
+
 class _Worker:
     def __init__(self, private: bool) -> None:
         self.served = 0
-        self.has_user_code = False
+        self.ends_with_build = False
         self._environment = dict(os.environ)
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         (their_in, our_out), (our_in, their_out) = os.pipe(), os.pipe()
@@ -86,7 +107,7 @@ class _Worker:
         if not reply.endswith(b"\n"):
             status = self._process.wait()
             self._kill_group()  # whatever it had started
-            raise BuildError(f"the worker {_fate(status)}\n{printed}".rstrip())
+            raise MachineError(f"the worker {_fate(status)}\n{printed}".rstrip())
         return json.loads(reply), printed
 
     def kill(self) -> None:
@@ -123,12 +144,33 @@ class Pool:
         self._layers = [str(layer) for layer in store.layers]
         self._on_print = on_print
         self._busy: set[_Worker] = set()
-        self._idle: list[_Worker] = []  # those with a project's modules, which end with its build
+        self._idle: list[_Worker] = []  # those that end with the build
         self._lock = threading.Lock()
         self.cancelled = False
+        self.visits: dict[str, Visit] = {}  # by the keys of actions
+
+    def turn(self, action: Action | None) -> AbstractContextManager[object]:
+        """Wait for room to run an action, or else other work. Here the build's jobs see to that."""
+        return nullcontext()
 
     def run(self, action: Action, private: bool = False) -> Result:
         """Run an action. A `private` one gets a process to itself, as it may leave state behind."""
+        result, printed = self._run(action, private, None)
+        if printed:
+            self._on_print(printed)
+        if isinstance(result, NgbuildError):
+            raise result
+        return result
+
+    def run_for_client(
+        self, action: Action, claims: Mapping[str, Any]
+    ) -> tuple[Result | NgbuildError, str]:
+        """Run another machine's action if its claims hold here. Also return what it printed."""
+        return self._run(action, False, claims)
+
+    def _run(
+        self, action: Action, private: bool, claims: Mapping[str, Any] | None
+    ) -> tuple[Result | NgbuildError, str]:
         request = {
             "function": action.function,
             "code": action.code.parts,
@@ -136,10 +178,12 @@ class Pool:
             "options": action.options,
             "places": action.places,
             "store": self._layers,
+            "claims": claims,
         }
         while True:
             worker = self._hire(private)
-            worker.has_user_code |= "project" in action.places
+            # By the next build, a project's modules or a cluster's libraries may have changed.
+            worker.ends_with_build |= "project" in action.places or claims is not None
             reusable = False
             try:
                 reply, printed = worker.ask(request)
@@ -148,18 +192,16 @@ class Pool:
                 with self._lock:
                     self._busy.discard(worker)
                     if reusable and not self.cancelled:
-                        (self._idle if worker.has_user_code else _idle).append(worker)
+                        (self._idle if worker.ends_with_build else _idle).append(worker)
                     else:
                         worker.stop()
             if "outdated" not in reply:
                 break
             if worker.served == 1:
                 raise CodeChangedError("the code of this task keeps changing while it runs")
-        if printed:
-            self._on_print(printed)
         if "error" in reply:
-            raise getattr(errors, reply["error"], BuildError)(reply["message"])
-        return Result(reply["outputs"], reply["facts"])
+            return error_named(reply["error"], reply["message"]), printed
+        return Result(reply["outputs"], reply["facts"]), printed
 
     def cancel(self) -> None:
         """End the actions that are running, and refuse any more."""

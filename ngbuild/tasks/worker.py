@@ -18,6 +18,7 @@ from typing import Any
 
 from ngbuild.errors import NgbuildError
 from ngbuild.tasks.action import Call, resolve
+from ngbuild.tasks.claims import MismatchError, check
 from ngbuild.tasks.code import is_installed
 from ngbuild.tasks.files import describe_os_error, digest_bytes
 from ngbuild.tasks.store import Store
@@ -90,14 +91,18 @@ def _answer(request: dict[str, Any]) -> dict[str, Any]:
     call = Call(store, request["inputs"], request["options"], request["places"])
     loaded_before = set(_loaded)
     try:
+        if request["claims"]:
+            check(request["claims"])
         facts = resolve(request["function"])(call)
         reply = {"outputs": call.outputs, "facts": facts or {}}
+    except MismatchError as error:
+        return {"error": "MismatchError", "message": str(error)}
     except NgbuildError as error:
         reply = {"error": type(error).__name__, "message": str(error)}
     except OSError as error:
-        reply = {"error": "BuildError", "message": describe_os_error(error)}
+        reply = {"error": "MachineError", "message": describe_os_error(error)}
     except MemoryError:
-        reply = {"error": "BuildError", "message": "out of memory: try fewer jobs, with -j 1"}
+        reply = {"error": "MachineError", "message": "out of memory: try fewer jobs, with -j 1"}
     except Exception:
         reply = {"error": "BuildError", "message": f"internal error\n{traceback.format_exc()}"}
     if any(_loaded.get(module, digest) != digest for module, digest in request["code"].items()):
