@@ -1,6 +1,7 @@
 """Put products and attention in the forms that the GPU schedules take."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 from ngbuild.ir import Module, Node, Value, build
 from ngbuild.ir.graph import apply
@@ -16,10 +17,18 @@ _WIDEST_HEAD = 128  # whose pieces fit in the memory of a block
 _MOST_PARTS = 64  # of one concat, as each is a parameter of its kernel
 
 
+class Gpu(Protocol):
+    @property
+    def has_room_for_attention(self) -> bool: ...
+
+
 @dataclass(frozen=True)
 class GpuForms:
+    target: Gpu | None = None  # all CUDA targets have room, and share this pass
+
     def __call__(self, module: Module) -> Module:
         statics = Statics()
+        widest = _WIDEST_HEAD if not self.target or self.target.has_room_for_attention else 0
 
         def rule(node: Node, _: object) -> Replacement:
             if node.op.name not in ("attention", "conv", "matmul") or node.result in statics:
@@ -27,7 +36,7 @@ class GpuForms:
             if node.op.name == "conv":
                 return conv_forms.simpler(node) or _with_whole_vectors(node)
             if node.op.name == "attention":
-                fits = max(x.shape[-1] for x in node.operands[:3]) <= _WIDEST_HEAD
+                fits = max(x.shape[-1] for x in node.operands[:3]) <= widest
                 return None if fits else decomposition(node).inline(*node.operands)
             a, b = node.operands
             if b in statics and (columns := b.shape[-1]) % _LANES and columns > _LANES:

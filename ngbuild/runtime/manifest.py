@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from ngbuild.errors import ArtifactError
 
 FORMAT_VERSION = 1
+PARTS_VERSION = 1  # of the file `parts`, in a split artifact
 MANIFEST = "manifest.json"
 
 _FILE_NAMES = {
@@ -26,6 +27,8 @@ _FILE_NAMES = {
     "library": "libmodel-{}.so",
     "module": "module-{}.json",
     "parts": "parts-{}.json",
+    "source": "kernel-{}.cl",
+    "slots": "slots-{}.json",
     "weights": "weights-{}.bin",
 }
 
@@ -51,6 +54,12 @@ class Variant:
 
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+
+    @staticmethod
+    def of(inputs: Iterable[str], outputs: Iterable[str], types: Iterable[Any]) -> Variant:
+        """`types` has an element type and a shape for each of the inputs, then of the outputs."""
+        sides = (zip(*side, strict=True) for side in zip((inputs, outputs), types, strict=True))
+        return Variant(*(tuple(Tensor(n, tuple(s), t) for n, (t, s) in side) for side in sides))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import pytest
 from ngbuild.errors import ArtifactError, DeviceMemoryError, InputError
 from ngbuild.ir import DType, Graph, Module, TensorType, build
 from ngbuild.runtime import load
-from ngbuild.runtime.cuda.launches import Launches, unroll
+from ngbuild.runtime.launches import Launches, unroll
 
 HERE = Path(__file__).parent
 WEIGHT = np.arange(64, dtype=np.float32).reshape(8, 8)

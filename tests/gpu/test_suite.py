@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 
 from ngbuild.emit.gpu.kernel import SCHEDULES
+from ngbuild.emit.gpu.target import TARGETS
 from ngbuild.errors import DivisionByZeroError, IndexOutOfRangeError
 from ngbuild.ir import build, text
-from ngbuild.passes import GPU_LOWERING, OPTIMISATIONS
 from tests.backend import cases
-from tests.backend.compiling import run_passes
 from tests.backend.random_graphs import graphs
 from tests.backend.test_random_graphs import examples
 from tests.gpu import cases as gpu_cases
+from tests.gpu.artifacts import Kernels
 from tests.graphs import Example, assert_same
 
 CASES = cases.CASES | gpu_cases.CASES
@@ -64,7 +64,7 @@ def test_only_fast_rounds_operands_and_it_rounds_to_nearest(gpu):
 
 @pytest.mark.slow
 def test_the_cases_reach_every_schedule():
-    graphs = (run_passes(write(name)[1], OPTIMISATIONS + GPU_LOWERING).graphs[0] for name in CASES)
+    graphs = (Kernels(write(name)[1], TARGETS["cuda-sm90"]).module.graphs[0] for name in CASES)
     assert {node.op.name for graph in graphs for node in graph.walk()} >= set(SCHEDULES)
 
 

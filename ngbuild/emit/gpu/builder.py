@@ -24,6 +24,7 @@ class GpuBuilder(Builder):
     def __init__(self, target: GpuTarget) -> None:
         super().__init__()
         self.target = target
+        self.has_float64, self.converts_float16 = target.has_float64, target.converts_float16
         self.alignments: dict[Pointer, int] = {}  # in bytes
         self.lengths: dict[Pointer, int] = {}  # of arguments and scratch, in elements
         self.threads = 1  # in each block of the current phase

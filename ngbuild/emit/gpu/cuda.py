@@ -2,33 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-from ngbuild.emit.gpu.kernel import schedule
 from ngbuild.emit.gpu.printer import Printer, scalar_type, vector_type
-from ngbuild.emit.gpu.target import GpuTarget
 from ngbuild.emit.loop import Register
-from ngbuild.ir import DType, Graph
-from ngbuild.ir.fusion import anchor_of
+from ngbuild.ir import DType
 
-_NAME = "@"  # stands for the kernel's name, which is made from the rest of the text
 _MMA = (
     "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
     "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
 )
-
-
-def kernel_source(graph: Graph, target: GpuTarget, precision: str) -> tuple[str, dict[str, Any]]:
-    """Return the text, and how to run it: the scratch in bytes, and each launch in turn."""
-    builder = schedule(graph, target, precision)
-    phases = list(enumerate(builder.kernel.phases))
-    text = "\n".join(_Cuda(builder).print(phase, f"{_NAME}_{i}") for i, phase in phases)
-    op = anchor.op.name if (anchor := anchor_of(graph)) else "map"
-    name = f"ngb_{op}_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
-    launches = [[f"{name}_{i}", phase.count, phase.threads] for i, phase in phases]
-    return text.replace(_NAME, name), {"scratch": builder.kernel.shared.size, "launches": launches}
 
 
 class _Cuda(Printer):
@@ -89,3 +73,6 @@ class _Cuda(Printer):
         bits = self.define(DType.U32, "0")
         self.line(f'asm("cvt.rna.tf32.f32 %0, %1;" : "=r"({bits}) : "f"({x}));')
         return self.define(DType.F32, f"__uint_as_float({bits})")
+
+
+kernel_source = _Cuda.kernel_source

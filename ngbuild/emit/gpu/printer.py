@@ -5,16 +5,24 @@ Vectors become scalars, but for loads and stores, which are as wide as their ali
 
 from __future__ import annotations
 
+import hashlib
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import count
+from operator import or_
 from typing import Any
 
 from ngbuild.emit.gpu.builder import LANES, WIDEST_ACCESS, GpuBuilder
+from ngbuild.emit.gpu.kernel import schedule
+from ngbuild.emit.gpu.target import GpuTarget
 from ngbuild.emit.loop import Accumulator, Pointer, Register, ir
-from ngbuild.ir import DType, Literal
+from ngbuild.ir import DType, Graph, Literal
+from ngbuild.ir.fusion import anchor_of
 
+_NAME = "@"  # stands for the kernel's name, which is made from the rest of the text
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
 _WRAPPING = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}
 _OPERATORS = {
@@ -30,7 +38,7 @@ _OPERATORS = {
     "lt": "<",
     "le": "<=",
 }
-_FUNCTIONS = {"abs": "fabs", "round": "rint", **{f: f for f in ("sqrt", "floor", "ceil", "fma")}}
+_FUNCTIONS = {"abs": "fabs", "round": "rint"}  # the others have their names in C
 
 
 def scalar_type(dtype: DType) -> str:
@@ -52,16 +60,33 @@ def _is_signed_integer(dtype: DType) -> bool:
 class Printer(ABC):
     """Prints one phase as a function. Values are numbered as they appear.
 
-    Its parameters are the kernel's arguments, scratch, a record for faults, and the step's number.
+    It is given the kernel's arguments, scratch, a record for faults, and the step's number.
     """
 
     block_number: str
     thread_number: str
     barrier: str
 
+    @classmethod
+    def kernel_source(
+        cls, graph: Graph, target: GpuTarget, precision: str
+    ) -> tuple[str, dict[str, Any]]:
+        """Return the text, and how to run it: its scratch in bytes, launches and needs."""
+        builder = schedule(graph, target, precision)
+        phases = list(enumerate(builder.kernel.phases))
+        printers = [cls(builder) for _ in phases]
+        text = "\n".join(printers[i].print(phase, f"{_NAME}_{i}") for i, phase in phases)
+        needs = reduce(or_, (printer.needs for printer in printers), Counter[str]())
+        op = anchor.op.name if (anchor := anchor_of(graph)) else "map"
+        name = f"ngb_{op}_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+        launches = [[f"{name}_{i}", phase.count, phase.threads] for i, phase in phases]
+        facts = {"scratch": builder.kernel.shared.size, "launches": launches, "needs": needs}
+        return text.replace(_NAME, name), facts
+
     def __init__(self, kernel: GpuBuilder) -> None:
         self.kernel = kernel
         self.arguments = {p: f"p{i}" for i, p in enumerate(kernel.kernel.arguments)}
+        self.needs = Counter[str]()  # of a device, where a dialect's devices differ
         self._pointers = {pointer: (name, pointer) for pointer, name in self.arguments.items()}
         self._names: dict[Register | Accumulator, list[str]] = {}
         self._numbers = count()
@@ -73,6 +98,10 @@ class Printer(ABC):
 
     @abstractmethod
     def signature(self, name: str, threads: int) -> str: ...
+
+    def prologue(self) -> list[str]:
+        """Declare whatever the function is given that is not among its parameters."""
+        return []
 
     @abstractmethod
     def block_array(self, dtype: DType, name: str, length: int) -> str:
@@ -91,7 +120,7 @@ class Printer(ABC):
 
     @abstractmethod
     def function(self, name: str, dtype: DType) -> str:
-        """The name of one of C's exact functions, for this type."""
+        """The name of one of C's functions, for this type."""
 
     @abstractmethod
     def claim_fault(self, code: int) -> str:
@@ -109,7 +138,8 @@ class Printer(ABC):
         self._names[phase.task] = [self.define(DType.I64, self.block_number)]
         self._block(phase.body)
         header = self.signature(name, phase.threads)
-        return "\n".join([header + " {", *self._declarations, *self._lines, "}\n"])
+        prologue = (f"  {line}" for line in self.prologue())
+        return "\n".join([header + " {", *prologue, *self._declarations, *self._lines, "}\n"])
 
     def line(self, text: str) -> None:
         self._lines.append(self._indent + text)
@@ -234,7 +264,7 @@ class Printer(ABC):
         lanes = list(zip(*names, strict=True))
         source, target = operands[0].dtype, result.dtype
         distinct = {
-            lane: self.define(target, self._expression(op, lane, source, target))
+            lane: self.define(target, self.expression(op, lane, source, target))
             for lane in dict.fromkeys(lanes)
         }
         return [distinct[lane] for lane in lanes]
@@ -254,7 +284,7 @@ class Printer(ABC):
         suffix = "u" * (dtype in (DType.U32, DType.U64)) + "l" * (dtype.bits == 64)
         return f"{whole}{suffix}" if whole >= 0 else f"(~{~whole}{suffix})"
 
-    def _expression(self, op: str, x: Sequence[str], source: DType, target: DType) -> str:
+    def expression(self, op: str, x: Sequence[str], source: DType, target: DType) -> str:
         """The value is then assigned to a variable of the target type, which truncates it."""
         if op == "select":
             return f"{x[0]} ? {x[1]} : {x[2]}"
@@ -264,8 +294,8 @@ class Printer(ABC):
             return f"{x[0]} != 0" if target is DType.BOOL else f"({scalar_type(target)}){x[0]}"
         if op == "not":
             return f"!{x[0]}" if source is DType.BOOL else f"~{x[0]}"
-        if source.is_float and op in _FUNCTIONS:
-            return f"{self.function(_FUNCTIONS[op], source)}({', '.join(x)})"
+        if source.is_float and op not in (*_OPERATORS, "neg"):
+            return f"{self.function(_FUNCTIONS.get(op, op), source)}({', '.join(x)})"
         # Signed overflow is undefined in C, and narrow types are promoted to signed ones.
         wraps = source.is_float or source in (DType.U32, DType.U64)
         unsigned = "" if wraps else "(unsigned long)" if source.bits == 64 else "(unsigned)"

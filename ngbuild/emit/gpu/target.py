@@ -10,8 +10,15 @@ class GpuTarget:
     multiply_adds: int  # of float32, by one multiprocessor in one cycle
     tensor_multiply_adds: int = 0  # the same for TF32 on tensor cores, if there are any
     warp: int = 32  # threads that can exchange registers; 1 if none can
-    block_threads: int = 256  # the most that a block gets: a power of two, from 64
-    block_memory: int = 48 * 1024  # bytes that the threads of a block share; at least 32 KiB
+    block_threads: int = 256  # the most that a block gets: a power of two
+    block_memory: int = 48 * 1024  # bytes that the threads of a block share
+    has_float64: bool = True
+    converts_float16: bool = False  # whether its dialect does, to and from float32
+
+    @property
+    def has_room_for_attention(self) -> bool:
+        """Whether a block can hold the pieces of heads that are up to 128 wide."""
+        return self.block_threads >= 64 and self.block_memory >= 32 * 1024
 
 
 # Tuned to the A100, A10, L40 and H100.
@@ -21,6 +28,9 @@ TARGETS = {
     "cuda-sm89": GpuTarget("sm_89", 142, 128, 128),
     "cuda-sm90": GpuTarget("sm_90", 132, 128, 512),
 }
+
+# With the limits that nearly every OpenCL device meets, and the size of a modest GPU.
+OPENCL = GpuTarget("opencl", 32, 64, warp=1, block_memory=32 * 1024, converts_float16=True)
 
 
 def newest_for(capability: tuple[int, int]) -> str:

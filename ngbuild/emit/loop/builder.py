@@ -21,6 +21,10 @@ _COMPARISONS = ("eq", "ne", "lt", "le")
 class Builder:
     """Scalars are spread over lanes where they meet vectors. Nothing is computed twice."""
 
+    # What only some machines differ in: see `ir`.
+    has_float64 = True
+    converts_float16 = False
+
     def __init__(self) -> None:
         self.kernel = ir.Kernel()
         # What is known in the current block and those around it. Others may add their own keys.

@@ -20,6 +20,9 @@ On a GPU, each task of a phase is run by a block of threads, which have these as
 
 float16 is only a way to store: such a register can be moved, selected and bitcast. The rest of
 the graph's element-wise ops are built from these, in `emit.maths`.
+
+Two facts of a builder change that. If it `converts_float16`, convert does so to and from float32.
+Unless it `has_float64`, the float32 functions that need it, such as sin and pow, are ops too.
 """
 
 from __future__ import annotations

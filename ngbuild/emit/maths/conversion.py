@@ -30,6 +30,8 @@ def _saturate(x: Register, dtype: DType) -> Register:
 def _from_half(x: Register) -> Register:
     if (number := x.builder.constants.get(x)) is not None:
         return x.builder.constant(Literal.of(number, DType.F16).array.item(), DType.F32, x.lanes)
+    if x.builder.converts_float16:
+        return x.convert(DType.F32)
     bits = bits_of(x).convert(DType.U32)
     magnitude = bits & _HALF_SIGN - 1
     rebias = BIAS[DType.F32] - BIAS[DType.F16] << FRACTION_BITS[DType.F32]
@@ -41,6 +43,8 @@ def _from_half(x: Register) -> Register:
 
 
 def _to_half(x: Register) -> Register:
+    if x.builder.converts_float16 and x.dtype is DType.F32:
+        return x.convert(DType.F16)
     fraction = FRACTION_BITS[x.dtype]
     dropped = fraction - FRACTION_BITS[DType.F16]
     magnitude = abs(x)

@@ -37,6 +37,16 @@ def _widened(lowering: Lowering, narrow: DType, wide: DType) -> Lowering:
     return lower
 
 
+def _needing_float64(op: str, lowering: Lowering) -> Lowering:
+    """A machine without that type has its own, less accurate, function for float32."""
+
+    def lower(*operands: Register) -> Register:
+        is_own = operands[0].dtype is DType.F32 and not operands[0].builder.has_float64
+        return _instruction(op, *operands) if is_own else lowering(*operands)
+
+    return lower
+
+
 _INSTRUCTIONS = (
     *("add", "sub", "mul", "neg", "abs", "sqrt", "floor", "ceil", "round"),
     *("not", "and", "or", "xor", "eq", "ne", "lt", "le"),
@@ -70,10 +80,13 @@ _COMPUTED: dict[str, Lowering] = {
     "tanh": exponential.tanh,
     "log": logarithm.log,
     "log1p": logarithm.log1p,
-    "pow": power.power,
+    "pow": _needing_float64("pow", power.power),
     "erf": gaussian.erf,
     "gelu": gaussian.gelu,
-    **{op: _widened(lowering, DType.F32, DType.F64) for op, lowering in _FLOAT64_ONLY.items()},
+    **{
+        op: _needing_float64(op, _widened(lowering, DType.F32, DType.F64))
+        for op, lowering in _FLOAT64_ONLY.items()
+    },
 }
 LOWERINGS: dict[str, Lowering] = {
     **{op: _widened(lowering, DType.F16, DType.F32) for op, lowering in _COMPUTED.items()},

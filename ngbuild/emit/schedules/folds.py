@@ -41,7 +41,8 @@ def merged(kept: Place, reduced: Place, axes: Sequence[int]) -> Place:
 
 def cumulate(body: Body, node: Node, sweep: Sweep) -> None:
     builder, (x,), axis, combine = body.builder, node.operands, node["axis"], node["combine"]
-    wide = DType.F64 if x.dtype.is_float else x.dtype  # a running sum cannot go by blocks
+    # A running sum cannot go by blocks.
+    wide = DType.F64 if x.dtype.is_float and builder.has_float64 else x.dtype
 
     def visit(place: Place) -> None:
         neutral = builder.constant(identity(combine, wide), wide)

@@ -6,45 +6,25 @@ Use all of it inside `Device.current`.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from ngbuild.ir.plan import Copy, Launch, Routine
+from ngbuild.ir.plan import Copy, Launch
 from ngbuild.runtime.arrays import Array
 from ngbuild.runtime.cuda.arrays import DeviceArray
 from ngbuild.runtime.cuda.device import STREAM_NON_BLOCKING, Device
-from ngbuild.runtime.cuda.launches import Launches, unroll
+from ngbuild.runtime.launches import Launches, WorkArea, unroll
 
-_ALIGNMENT = 256  # as the driver gives
 _KERNEL_ALIGNMENT = 16
-_FAULT_SIZE = 32  # a code, a value, a size and a step
 _MOST_GRAPHS = 16  # for device arrays; a graph holds their addresses
-
-
-def _aligned(size: int) -> int:
-    return -(-size // _ALIGNMENT) * _ALIGNMENT
-
-
-class Layout:
-    """Offsets in the staging area: inputs, the fault record, outputs.
-
-    So one copy brings the inputs and a clean record, and one takes the record and the outputs.
-    """
-
-    def __init__(self, routine: Routine) -> None:
-        sizes = [x.size for x in routine.inputs] + [_FAULT_SIZE] + [y.size for y in routine.outputs]
-        *starts, self.size = accumulate(map(_aligned, sizes), initial=0)
-        count = len(routine.inputs)
-        self.inputs, self.fault, self.outputs = starts[:count], starts[count], starts[count + 1 :]
-        self.first_output = self.fault + _aligned(_FAULT_SIZE)
 
 
 class Engine:
     def __init__(self, device: Device, launches: Launches) -> None:
         self.device, self.launches = device, launches
-        self.layouts = list(map(Layout, launches.plan.variants))
+        self._area = WorkArea(launches)
+        self.layouts = self._area.layouts
         self.steps: dict[Launch, int] = {}  # by these numbers, kernels say where a fault was
         self._graphs: dict[tuple[int | None, ...], int] = {}  # the most recently used last
         self._functions: dict[str, Any] = {}
@@ -52,14 +32,12 @@ class Engine:
 
     def load(self, images: Mapping[str, bytes], weights: Any) -> None:
         device, driver, held = self.device, self.device.driver, self._held
-        staging = max(layout.size for layout in self.layouts)
-        arena = _aligned(max(routine.arena_size for routine in self.launches.plan.variants))
+        area = self._area
         held["weights"] = device.allocate(len(weights), "the weights")
-        size = staging + arena + self.launches.scratch_size
-        held["work"] = device.allocate(size, "the inputs, outputs and intermediate results")
+        held["work"] = device.allocate(area.size, area.PURPOSE)
         self._staging = int(held["work"])
-        self._arena, self._scratch = self._staging + staging, self._staging + staging + arena
-        held["pinned"] = driver.pagelocked_empty(staging, np.uint8)
+        self._arena, self._scratch = self._staging + area.arena, self._staging + area.scratch
+        held["pinned"] = driver.pagelocked_empty(area.arena, np.uint8)
         held["stream"] = driver.Stream(STREAM_NON_BLOCKING)
         if len(weights):
             driver.memcpy_htod_async(held["weights"], weights, held["stream"])

@@ -15,35 +15,18 @@ from ngbuild.runtime.artifact import Artifact
 from ngbuild.runtime.cuda.arrays import Block, DeviceArray, borrow
 from ngbuild.runtime.cuda.device import STREAM_LEGACY, Device
 from ngbuild.runtime.cuda.engine import Engine
-from ngbuild.runtime.cuda.launches import Launches
+from ngbuild.runtime.launches import LaunchingModel
 from ngbuild.runtime.manifest import MANIFEST, Manifest
-from ngbuild.runtime.model import Model
-
-_DIVISION_BY_ZERO = 2  # the code of that fault
 
 
-class CudaModel(Model):
+class CudaModel(LaunchingModel):
     """If any input is on the GPU, the outputs stay there too, as `DeviceArray`s."""
-
-    _has_devices = True
 
     def __init__(self, artifact: Artifact) -> None:
         super().__init__(artifact)
         if isinstance(artifact.device, str):
             raise InputError(f"device must be the number of a GPU or None, not {artifact.device!r}")
-        launches = Launches.parse(artifact.read("launches"), str(artifact.path("launches")))
-        planned = [
-            [[x.size for x in r.inputs], [y.size for y in r.outputs]]
-            for r in launches.plan.variants
-        ]
-        roles = {f"{form}/{kernel}" for form in ("cubin", "ptx") for kernel in launches.grids}
-        declared = [[[x.nbytes for x in side] for side in variant] for variant in self.variants]
-        if planned != declared or not roles <= artifact.manifest.files.keys():
-            raise artifact.mismatch("launches")
-        weights = artifact.map("weights")
-        if len(weights) != launches.plan.weights_size:
-            raise artifact.mismatch("weights")
-
+        launches, weights = self._open(artifact, forms=["cubin", "ptx"])
         self._device = device = Device.open(artifact.device or 0)
         form = _form_for(device, artifact.folder, artifact.manifest)
         # The driver reads PTX up to a NUL.
@@ -82,15 +65,13 @@ class CudaModel(Model):
         with device.current():
             if self._await_producers(inputs):
                 block = Block(device, layout.size - layout.first_output)
-                code, value, size, step = engine.run(variant, inputs, block.address)
+                record = engine.run(variant, inputs, block.address)
                 start = block.address - layout.first_output
                 outputs = [DeviceArray(y.shape, y.dtype, start + at, block) for at, y in places]
             else:
-                code, value, size, step = engine.run(variant, inputs, None)
+                record = engine.run(variant, inputs, None)
                 outputs = [engine.staged(at, y.shape, y.dtype).copy() for at, y in places]
-            if code:
-                origins = list(engine.steps)[step].origins
-                raise self._fault(code == _DIVISION_BY_ZERO, value, size, origins)
+            self._raise_fault(record, lambda number: list(engine.steps)[number])
         return outputs
 
     def _await_producers(self, inputs: Sequence[Any]) -> bool:

@@ -68,7 +68,9 @@ class _Attention:
         heights = [32, 16] if fills or uses_tensor_cores(self.builder, F32) else [16]
         widths = [64, 32] if self.keys > 32 else [32]
         pieces = ((height, width) for height in heights for width in widths)
-        return next(p for p in pieces if sum(self._sizes(*p)) * 4 <= target.block_memory)
+        # Without shuffles, teams find their largest score and their total through memory too.
+        room = target.block_memory // 4 - 2 * usual_block(self.builder) * (target.warp == 1)
+        return next(piece for piece in pieces if sum(self._sizes(*piece)) <= room)
 
     def write(self) -> None:
         builder = self.builder

@@ -60,14 +60,11 @@ def matmul(body: Body, node: Node, builder: GpuBuilder) -> None:
         row = flatten(place[:2], result.shape[:2])
         body.finish((*unflatten(row, shape[:-1]), place[2]), sums)
 
-    def term(place: Place, k: Index) -> Register:
-        which, row, column = place
-        return left(which, row, k) * right(which, k, column)
-
+    product = _Product(result, depth, left, right, finish, 0, b.shape[-1] - columns)
     if min(result.shape[1:]) <= _FEW:
-        reduce_to(builder, result, "add", depth, depth if columns <= _FEW else 1, term, finish)
+        _reduce(builder, product, run=depth if columns <= _FEW else 1)
     else:
-        _multiply(builder, _Product(result, depth, left, right, finish, 0, b.shape[-1] - columns))
+        _multiply(builder, product)
 
 
 def conv(body: Body, node: Node, builder: GpuBuilder) -> None:
@@ -94,9 +91,22 @@ def conv(body: Body, node: Node, builder: GpuBuilder) -> None:
     _multiply(builder, _Product(result, math.prod(taps) * channels, left, right, finish, channels))
 
 
+def _reduce(builder: GpuBuilder, product: _Product, run: int = 1) -> None:
+    """Multiply without tiles. `run` is as in `reduce_to`."""
+
+    def term(place: Place, k: Index) -> Register:
+        which, row, column = place
+        return product.left(which, row, k) * product.right(which, k, column)
+
+    reduce_to(builder, product.result, "add", product.depth, run, term, product.finish)
+
+
 def _multiply(builder: GpuBuilder, product: _Product) -> None:
     result, (batch, m, n) = product.result, product.result.shape
     tiling = choose_tiling(builder, result.dtype, batch, m, n, product.depth)
+    if tiling is None:
+        _reduce(builder, product)
+        return
     splits = tiling.splits
     partials = builder.scratch(result.dtype, splits * result.size, True) if splits > 1 else None
     grid = (splits, batch, ceil_div(m, tiling.rows), ceil_div(n, tiling.columns))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ngbuild.emit import maths
 from ngbuild.emit.gpu.builder import GpuBuilder
-from ngbuild.emit.gpu.schedules.threads import usual_block
+from ngbuild.emit.gpu.schedules.threads import largest_block, usual_block
 from ngbuild.emit.loop import Index, IndexLike, Register
 from ngbuild.emit.schedules.folds import Element, fold
 from ngbuild.emit.schedules.loops import ceil_div
@@ -42,9 +42,11 @@ class Team:
         while distance < min(span, builder.target.warp):
             x = both(x, builder.exchange(x, distance))
             distance *= 2
+        if distance >= span:
+            return x
+        buffer = builder.scratch(x.dtype, builder.threads * x.lanes)
         while distance < span:
             count, lanes = min(_RADIX, span // distance), Index.lane(x.lanes)
-            buffer = builder.scratch(x.dtype, builder.threads * x.lanes)
             builder.store(buffer, builder.thread * x.lanes + lanes, x)
             builder.barrier()
             first = builder.thread - builder.thread // distance % count * distance
@@ -100,15 +102,15 @@ def busy_threads(builder: GpuBuilder) -> int:
 def row_team(builder: GpuBuilder, units: int, count: int) -> Team:
     """Neighbouring threads, for units whose `count` items lie side by side."""
     wanted = max(32, ceil_div(busy_threads(builder), units), ceil_div(count, _MOST_UNROLLED))
-    return Team(builder, _power_of_two(min(wanted, count, builder.target.block_threads)))
+    return Team(builder, _power_of_two(min(wanted, count, largest_block(builder))))
 
 
 def column_team(builder: GpuBuilder, units: int, count: int, unit_bytes: int) -> Team:
     """Threads that are far apart, for units that lie side by side."""
-    threads = builder.target.block_threads
+    threads = largest_block(builder)
     neighbours = _power_of_two(min(units, ceil_div(32, unit_bytes)))  # memory comes by 32 bytes
     wanted = min(ceil_div(busy_threads(builder), units), ceil_div(count, 4))
-    size = _power_of_two(min(wanted, threads // neighbours))
+    size = _power_of_two(min(wanted, ceil_div(threads, neighbours)))
     return Team(builder, size, threads // size)
 
 

@@ -9,10 +9,17 @@ from ngbuild.emit.schedules.loops import ceil_div
 from ngbuild.ir import TensorType
 
 _USUAL_BLOCK = 128  # a warp for each of a multiprocessor's schedulers
+_SHARED_BY_A_THREAD = 32  # bytes, at most, in a reduction: four lanes of eight
+
+
+def largest_block(builder: GpuBuilder) -> int:
+    """The most threads that can combine their values through the block's memory."""
+    room = max(1, builder.target.block_memory // _SHARED_BY_A_THREAD)
+    return min(builder.target.block_threads, 1 << room.bit_length() - 1)
 
 
 def usual_block(builder: GpuBuilder) -> int:
-    return min(_USUAL_BLOCK, builder.target.block_threads)
+    return min(_USUAL_BLOCK, largest_block(builder))
 
 
 def lanes_in(run: int) -> int:

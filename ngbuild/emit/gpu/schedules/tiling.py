@@ -50,7 +50,10 @@ _SHAPES = (
 )
 
 
-def choose_tiling(builder: GpuBuilder, dtype: DType, batch: int, m: int, n: int, k: int) -> Tiling:
+def choose_tiling(
+    builder: GpuBuilder, dtype: DType, batch: int, m: int, n: int, k: int
+) -> Tiling | None:
+    """None if the target's blocks are too small for any."""
     target, size = builder.target, dtype.itemsize
     on_tensor_cores = uses_tensor_cores(builder, dtype)
 
@@ -85,4 +88,5 @@ def choose_tiling(builder: GpuBuilder, dtype: DType, batch: int, m: int, n: int,
         return total
 
     shapes = filter(fits, _SHAPES)
-    return min((replace(s, splits=count) for s in shapes for count in _SPLITS), key=cycles)
+    tilings = (replace(shape, splits=count) for shape in shapes for count in _SPLITS)
+    return min(tilings, key=cycles, default=None)

@@ -1,11 +1,11 @@
-"""Write one kernel as CUDA C++."""
+"""Write one kernel in a dialect of C for GPUs."""
 
 from __future__ import annotations
 
 import json
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ngbuild.emit.gpu.cuda import kernel_source
 from ngbuild.ir.serial import load_graph
 from ngbuild.tasks.actions.descriptions import revive
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 def run(call: Call) -> None:
     body, target = load_graph(call.read("kernel")), revive(call.options["target"])
-    text, grids = kernel_source(body, target, call.options["precision"])
+    dialect = import_module(call.options["dialect"])
+    text, grids = dialect.kernel_source(body, target, call.options["precision"])
     call.write("text", text.encode())
     call.write("grids", json.dumps(grids).encode())

@@ -1,0 +1,1 @@
+"""Run OpenCL artifacts through pyopencl, which is imported when the first is loaded."""

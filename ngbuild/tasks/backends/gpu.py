@@ -1,0 +1,47 @@
+"""What the backends with the GPU schedules do alike."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from ngbuild.emit.gpu.target import GpuTarget
+from ngbuild.errors import PipelineError
+from ngbuild.passes import GPU_LOWERING
+from ngbuild.tasks.action import Action
+from ngbuild.tasks.actions.descriptions import describe
+from ngbuild.tasks.backends.interface import Generated, Output
+from ngbuild.tasks.backends.kernels import Kernel, KernelBackend
+from ngbuild.tasks.step import Step
+from ngbuild.tasks.upkeep import parse_size
+
+
+class GpuBackend(KernelBackend):
+    lowering = GPU_LOWERING
+    dialect: ClassVar[str]  # its module in `emit.gpu`, and the `backend` of its manifests
+    forms: ClassVar[Sequence[str]]  # what `compile` makes of each kernel for the artifact
+    target: GpuTarget
+    features: Sequence[str] = ()  # for the manifest
+
+    def steps(self, path: Sequence[str], lowered: Step, precision: str) -> Generated:
+        plan, linked = self.plan_and_link(path, lowered, precision)
+        manifest = {"backend": self.dialect, "features": list(self.features)}
+        return Generated({}, Output(plan, "program"), manifest, bundle=linked)
+
+    def emit(self, kernel: str, precision: str) -> Action:
+        module = f"ngbuild.emit.gpu.{self.dialect}"
+        options = {"dialect": module, "target": describe(self.target), "precision": precision}
+        return Action.of("emit_gpu", {"kernel": kernel}, options, loads=[module])
+
+    def link(self, plan: Step, kernels: Mapping[str, Kernel], others: Sequence[Step]) -> Action:
+        inputs, labels = {"plan": plan["plan"]}, {"plan": "the plan"}
+        for digest, kernel in kernels.items():
+            made = {"grids": kernel.emitted, **dict.fromkeys(self.forms, kernel.compiled)}
+            for role, step in made.items():
+                inputs[f"{role}/{digest}"], labels[f"{role}/{digest}"] = step[role], kernel.label
+        return Action.of("link_gpu", inputs, {"forms": list(self.forms)}, labels=labels)
+
+
+def number_within(key: str, text: str, lowest: int, highest: int) -> int:
+    """The value of a setting."""
+    if not lowest <= (number := parse_size(text)) <= highest:
+        raise PipelineError(f"{key} is a number from {lowest} to {highest}")
+    return number

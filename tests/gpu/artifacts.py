@@ -1,0 +1,50 @@
+"""Artifacts with the GPU schedules, made in this process and with no store."""
+
+import hashlib
+import io
+from pathlib import Path
+
+from ngbuild.emit.weights import write_weights
+from ngbuild.passes import GPU_LOWERING, OPTIMISATIONS
+from ngbuild.passes.plan_memory import plan_memory
+from ngbuild.runtime.launches import Launches
+from ngbuild.runtime.manifest import MANIFEST, File, Manifest, Tensor, Variant
+from tests.backend.compiling import run_passes
+
+
+class Kernels:
+    def __init__(self, module, target, passes=None):
+        passes = OPTIMISATIONS + GPU_LOWERING if passes is None else passes
+        self.target, self.module = target, run_passes(module, passes, target)
+        self.plan, self.bodies = plan_memory(self.module)
+        self.facts = {}
+
+    def emit(self, kernel_source, precision="fp32"):
+        texts = {}
+        for name, body in self.bodies.items():
+            texts[name], self.facts[name] = kernel_source(body, self.target, precision)
+        return texts
+
+    def write(self, folder, weights, code, backend, target_name, features=()):
+        stored = io.BytesIO()
+        write_weights(self.module.weights_program, weights, stored)
+        launches = Launches.of(self.plan, self.facts)
+        files = {}
+        for role, data in {
+            "launches": launches.dump(),
+            "weights": stored.getvalue(),
+            **code,
+        }.items():
+            files[role] = File.for_role(role, len(data), hashlib.sha256(data).hexdigest())
+            Path(folder, files[role].name).write_bytes(data)
+        variants = tuple(
+            Variant(_tensors("x", graph.parameters), _tensors("y", graph.outputs))
+            for graph in self.module.graphs
+        )
+        manifest = Manifest(backend, target_name, variants, files, "", tuple(features))
+        Path(folder, MANIFEST).write_bytes(manifest.dump())
+        return folder
+
+
+def _tensors(prefix, values):
+    return tuple(Tensor(f"{prefix}{i}", x.shape, x.dtype.numpy.name) for i, x in enumerate(values))
