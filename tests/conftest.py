@@ -9,7 +9,7 @@ pytest_plugins = ["tests.tasks.fixtures"]
 def _temporary_store(tmp_path_factory):
     """Keep the tests away from the user's store and settings."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("NGBUILD_CACHE_SIZE", "NGBUILD_REMOTE"):
+        for name in ("NGBUILD_CACHE_SIZE", "NGBUILD_REMOTE", "NGBUILD_SCHEDULER"):
             patch.delenv(name, raising=False)
         patch.setenv("NGBUILD_CACHE", os.fspath(tmp_path_factory.mktemp("store")))
         yield

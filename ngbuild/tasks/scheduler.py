@@ -6,6 +6,7 @@ It keeps no state: its database can be lost or outdated by a kill, and the store
 
 from __future__ import annotations
 
+import queue
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
@@ -16,7 +17,7 @@ from doit.action import PythonAction
 from doit.control import TaskControl
 from doit.dependency import Dependency, JsonDB
 from doit.reporter import ConsoleReporter, ZeroReporter
-from doit.runner import MThreadRunner
+from doit.runner import JobHold, MThreadRunner
 from doit.task import DelayedLoader, Task
 
 from ngbuild.tasks.artifact import withdraw
@@ -26,6 +27,17 @@ from ngbuild.tasks.step import Stage, Step
 
 # A thread also waits while another does the same work for a second model or target.
 _THREADS_PER_JOB = 2
+
+
+class _Jobs(queue.Queue[Any]):
+    """After each task doit tells every idle thread to go on waiting, which would wake hundreds."""
+
+    def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
+        if not isinstance(item, JobHold):
+            super().put(item, block, timeout)
+
+
+MThreadRunner.Queue = _Jobs  # not in a subclass, as the doit command makes its own runner
 
 
 class _Tasks:
@@ -111,6 +123,7 @@ def dodo_namespace(
     project: Project,
     goals: Mapping[Pair, Step],
     building: Callable[[], AbstractContextManager[Build]],
+    jobs: int | None = None,
 ) -> dict[str, Any]:
     """What a dodo.py must define."""
     stack = ExitStack()
@@ -180,7 +193,7 @@ def dodo_namespace(
         "backend": "sqlite3",
         "dep_file": ":memory:",
         "par_type": "thread",
-        "num_process": default_jobs() * _THREADS_PER_JOB,
+        "num_process": (jobs or default_jobs()) * _THREADS_PER_JOB,
         "reporter": Reporter,
     }
     return {"DOIT_CONFIG": config, "task_ngbuild": task_ngbuild}

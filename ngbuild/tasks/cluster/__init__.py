@@ -1,0 +1,41 @@
+"""Running actions on a Dask cluster, whose workers share no files with the build.
+
+The build stays here, with its keys and store. `pool` decides what travels, `roster` where it goes,
+and `link` takes it there as an ordinary Dask task, which `agent` answers on the worker.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from ngbuild.errors import BuildError, PipelineError
+
+# Workers may come and go, so a build has threads enough for many, and the roster holds them back.
+MOST_JOBS = 256
+_PATIENCE = 20.0
+
+
+@dataclass(frozen=True)
+class Cluster:
+    address: str  # of its scheduler
+    patience: float  # seconds to wait for a scheduler or worker that is absent or silent
+
+
+def cluster_named(address: str | None) -> Cluster | None:
+    """The cluster that a flag names, or else the environment."""
+    if address is None:
+        address = os.environ.get("NGBUILD_SCHEDULER", "")
+    if address in ("", "off"):
+        return None
+    if not find_spec("distributed"):
+        raise BuildError("building on a cluster needs Dask: pip install 'ngbuild[dask]'")
+    text = os.environ.get("NGBUILD_SCHEDULER_TIMEOUT") or str(_PATIENCE)
+    try:
+        if 0 < float(text) < math.inf:
+            return Cluster(address, float(text))
+    except ValueError:
+        pass
+    raise PipelineError(f"NGBUILD_SCHEDULER_TIMEOUT: {text!r} is not a number of seconds")

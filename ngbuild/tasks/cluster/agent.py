@@ -1,0 +1,149 @@
+"""What runs in a Dask worker: it keeps blobs, and hands actions to child processes.
+
+It needs no setting up and no goodbye, so a worker may join or restart at any time, and a client
+may be killed.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from distributed import Worker, get_worker
+
+from ngbuild.errors import NgbuildError
+from ngbuild.tasks.action import Action
+from ngbuild.tasks.cluster.identity import identity, identity_digest
+from ngbuild.tasks.cluster.parcels import Parcel, short, whole
+from ngbuild.tasks.cluster.shelf import Shelf
+from ngbuild.tasks.code import Code
+from ngbuild.tasks.files import describe_os_error
+from ngbuild.tasks.pool import MachineError, Pool
+from ngbuild.tasks.upkeep import parse_size
+
+_DEFAULT_CAP = "2G"
+_LINGER = 30  # seconds for which a build's idle children wait for more
+_ROUND = 0.25  # seconds between looks at the builds
+
+_agents: dict[str, _Agent] = {}  # one process can hold several workers
+_agents_lock = threading.Lock()
+
+
+def serve(message: bytes) -> bytes:
+    """The function of every Dask task. Another version must be able to get as far as refusing."""
+    request = Parcel.load(message)
+    if request.header["identity"] != identity_digest():
+        return Parcel({"identity": identity()}).dump()
+    worker = get_worker()
+    try:
+        with _agents_lock:
+            if worker.address not in _agents:
+                _agents[worker.address] = _Agent(worker)
+        return _agents[worker.address].answer(request).dump()
+    except NgbuildError as error:  # not the action's own, which `answer` returns
+        return Parcel(_failure(MachineError(str(error)))).dump()
+    except OSError as error:
+        return Parcel(_failure(MachineError(describe_os_error(error)))).dump()
+
+
+def _failure(error: NgbuildError) -> dict[str, Any]:
+    return {"error": type(error).__name__, "message": str(error)}
+
+
+@dataclass
+class _Build:
+    pool: Pool
+    tasks: dict[Any, list[str]] = field(default_factory=dict)  # the blobs of each, by Dask's key
+    last_seen: float = 0
+
+
+class _Agent:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        cap = parse_size(os.environ.get("NGBUILD_CACHE_SIZE") or _DEFAULT_CAP)
+        self._shelf = Shelf(Path(worker.local_directory, "ngbuild"), cap)  # which Dask removes
+        self._builds: dict[str, _Build] = {}
+        self._lock = threading.Lock()
+        threading.Thread(target=self._watch, name="ngbuild", daemon=True).start()
+
+    def answer(self, request: Parcel) -> Parcel:
+        header, store = request.header, self._shelf.store
+        with self._serving(header["build"], header.get("blobs", [])) as pool:
+            request.unload_into(store, header.get("transfer", ""))
+            match header["do"]:
+                case "greet":
+                    with self._lock:
+                        held = list(map(short, self._shelf.inventory()))
+                    return Parcel({"has": held, "cap": self._shelf.cap})
+                case "run":
+                    return self._run(pool, header)
+                case "send":
+                    return self._sending({}, header["rest"])
+                case _:  # only keep what came
+                    return Parcel({})
+
+    def _run(self, pool: Pool, request: Mapping[str, Any]) -> Parcel:
+        store = self._shelf.store
+        if lacking := [digest for digest in request["blobs"] if not store.find(digest)]:
+            return Parcel({"lacks": lacking})
+        claims = json.loads(store.blob(request["claims"]).read_bytes())
+        inputs = {name: request["blobs"][index] for name, index in request["inputs"].items()}
+        action = Action(request["function"], Code(claims["code"]), inputs, request["options"])
+        started = time.perf_counter()
+        result, printed = pool.run_for_client(action, claims)
+        reply = {"seconds": time.perf_counter() - started, "printed": printed}
+        if isinstance(result, NgbuildError):
+            return Parcel(reply | _failure(result))
+        new = [digest for digest in result.outputs.values() if digest not in inputs.values()]
+        return self._sending(reply | {"outputs": result.outputs, "facts": result.facts}, whole(new))
+
+    def _sending(self, header: dict[str, Any], wanted: list[tuple[str, int]]) -> Parcel:
+        reply = Parcel(header)
+        header["rest"] = reply.load_from(self._shelf.store, wanted)
+        return reply
+
+    @contextmanager
+    def _serving(self, name: str, blobs: list[str]) -> Iterator[Pool]:
+        """Keep a build's children, and this task's blobs, until the task ends."""
+        key = self._worker.get_current_task()
+        with self._lock:
+            if name not in self._builds:
+                self._builds[name] = _Build(Pool(self._shelf.store, print))
+            build = self._builds[name]
+            build.tasks[key] = blobs
+        try:
+            with self._lock:
+                self._trim()
+            yield build.pool
+        finally:
+            with self._lock:
+                del build.tasks[key]
+                build.last_seen = time.monotonic()
+
+    def _trim(self) -> None:
+        tasks = [blobs for build in self._builds.values() for blobs in build.tasks.values()]
+        self._shelf.trim({digest for blobs in tasks for digest in blobs})
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(_ROUND)
+            with self._lock, suppress(OSError):
+                for name in [name for name, build in self._builds.items() if self._is_over(build)]:
+                    self._builds.pop(name).pool.cancel()
+                    self._trim()
+                    if not self._builds:
+                        self._shelf.sweep()
+
+    def _is_over(self, build: _Build) -> bool:
+        """Dask cannot stop a task whose client has cancelled it or died, and only marks it."""
+        if not build.tasks:
+            return time.monotonic() - build.last_seen > _LINGER
+        known = map(self._worker.state.tasks.get, build.tasks)
+        return any(task is None or task.state == "cancelled" for task in known)

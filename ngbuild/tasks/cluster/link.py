@@ -1,0 +1,178 @@
+"""The connection to a Dask scheduler: who its workers are, and asking one of them something."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import operator
+import os
+import pkgutil
+import threading
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+from dask.task_spec import Task
+from distributed import Client, KilledWorker
+from distributed.client import FutureCancelledError
+from distributed.versions import VersionMismatchWarning
+
+from ngbuild.tasks.claims import MismatchError
+from ngbuild.tasks.cluster import Cluster
+from ngbuild.tasks.pool import MachineError
+
+# Found by the worker itself, so that the scheduler, which unpickles tasks, needs no ngbuild.
+_SERVE = Task("serve", pkgutil.resolve_name, "ngbuild.tasks.cluster.agent:serve")
+_POLL = 0.5  # seconds
+_GOODBYE = 3  # seconds
+_LEAST_SILENCE = 15  # seconds; the workers of a large cluster report only every five
+
+
+class Link:
+    """Runs Dask's client in a thread of its own, from which it calls back.
+
+    `on_workers` is given each working worker's number of threads, by its address, again and
+    again. `on_end` is given the reason if the scheduler cannot be reached, or is lost.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        on_workers: Callable[[Mapping[str, int]], None],
+        on_end: Callable[[str], None],
+    ) -> None:
+        # Whatever matters of what Dask would log or warn of, the build says in its own words.
+        logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
+        warnings.filterwarnings("ignore", category=VersionMismatchWarning)
+        self._cluster, self._on_workers, self._on_end = cluster, on_workers, on_end
+        self._client: Any = None
+        self._questions: dict[Future[bytes], tuple[str, asyncio.Task[None]]] = {}
+        self._heard: dict[str, tuple[float, float]] = {}  # by the scheduler's clock, and by ours
+        self._workers: Mapping[str, int] = {}
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_exception_handler(lambda *_: None)
+        self._main = self._loop.create_task(self._keep())
+        self._thread = threading.Thread(target=self._loop.run_forever, name="dask", daemon=True)
+        self._is_closed = False
+        self._lock = threading.Lock()
+
+    def open(self) -> None:
+        self._thread.start()
+
+    def ask(self, worker: str, label: str, message: bytes) -> Future[bytes]:
+        """Send a worker a task, under a label for dashboards. Any thread may call this.
+
+        The answer fails with `MachineError` if the worker or scheduler is lost, and with
+        `MismatchError` if the worker cannot import the agent.
+        """
+        answer = Future[bytes]()
+
+        def start() -> None:
+            task = self._loop.create_task(self._ask(worker, label, message, answer))
+            self._questions[answer] = worker, task
+            task.add_done_callback(end)
+            if worker not in self._workers:
+                task.cancel()
+
+        def end(_: object) -> None:
+            del self._questions[answer]
+            if not answer.done():
+                answer.set_exception(MachineError("it was lost"))
+
+        with self._lock:
+            if self._is_closed:
+                answer.set_exception(MachineError("it was lost"))
+            else:
+                self._loop.call_soon_threadsafe(start)
+        return answer
+
+    def close(self) -> None:
+        """Cancel every task, and leave."""
+        with self._lock:
+            self._is_closed = True
+        with suppress(TimeoutError):
+            asyncio.run_coroutine_threadsafe(self._leave(), self._loop).result(_GOODBYE)
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join(_GOODBYE)
+        if not self._thread.is_alive():
+            self._loop.close()
+
+    async def _ask(self, worker: str, label: str, message: bytes, answer: Future[bytes]) -> None:
+        key = f"ngbuild-{label}-{os.urandom(16).hex()}"
+        future = None
+        try:
+            future = self._client.submit(operator.call, _SERVE, message, key=key, workers=[worker])
+            answer.set_result(await future)
+        except ImportError as error:
+            answer.set_exception(MismatchError(f"it cannot import ngbuild's agent ({error})"))
+        except (KilledWorker, FutureCancelledError):
+            pass
+        except Exception as error:
+            answer.set_exception(MachineError(f"{type(error).__name__}: {error}"))
+        finally:
+            if future is not None:
+                future.release()
+
+    async def _keep(self) -> None:
+        address, patience = self._cluster.address, self._cluster.patience
+        fate = "cannot be reached"
+        try:
+            self._client = Client(  # type: ignore[no-untyped-call]
+                address, asynchronous=True, set_as_default=False, timeout=patience, name="ngbuild"
+            )
+            await asyncio.wait_for(_started(self._client), patience + 1)
+            fate = "was lost"
+            while self._client.status == "running":
+                known = await asyncio.wait_for(self._client.scheduler.identity(), patience)
+                self._note(known["workers"])
+                await asyncio.sleep(_POLL)
+            cause = "the connection closed"
+        except Exception as error:
+            cause = _cause(error, patience)
+        self._on_end(f"the scheduler at {address} {fate}: {cause}")
+        self._note({})
+
+    def _note(self, workers: Mapping[str, Any]) -> None:
+        """A task for a worker that has gone, paused or hung would wait for ever: withdraw it."""
+        now, before, self._heard = time.monotonic(), self._heard, {}
+        for address, worker in workers.items():
+            is_news = before.get(address, (None, now))[0] != worker["last_seen"]
+            self._heard[address] = (worker["last_seen"], now) if is_news else before[address]
+        silence = max(self._cluster.patience, _LEAST_SILENCE)
+        self._workers = {
+            address: worker["nthreads"]
+            for address, worker in workers.items()
+            if worker["status"] == "running" and now - self._heard[address][1] < silence
+        }
+        self._on_workers(self._workers)
+        for address, task in self._questions.values():
+            if address not in self._workers:
+                task.cancel()
+
+    async def _leave(self) -> None:
+        self._main.cancel()
+        self._note({})
+        await asyncio.gather(*(t for _, t in self._questions.values()), return_exceptions=True)
+        if self._client is not None:
+            with suppress(Exception):
+                await asyncio.wait_for(self._client.close(), _GOODBYE - 1)
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in others:
+                task.cancel()
+            await asyncio.wait(others, timeout=0.5)
+
+
+async def _started(client: Any) -> None:
+    await client
+
+
+def _cause(error: BaseException, patience: float) -> str:
+    """Dask wraps the error that says most in others."""
+    while error.__cause__ and not isinstance(error, TimeoutError):
+        error = error.__cause__
+    if isinstance(error, TimeoutError):
+        return f"no answer in {patience:g} s"
+    return str(error).rpartition(">: ")[2] or type(error).__name__
