@@ -16,7 +16,7 @@ _MODELS = {
     "cuda": "cuda.model:CudaModel",
     "interpreter": "interpreted:InterpretedModel",
     "opencl": "opencl.model:OpenClModel",
-    "openvino": "openvino:OpenVinoModel",
+    "openvino": "openvino.model:OpenVinoModel",
     "plugin": "plugin:PluginModel",
     "split": "split:SplitModel",
 }

@@ -21,11 +21,13 @@ PARTS_VERSION = 1  # of the file `parts`, in a split artifact
 MANIFEST = "manifest.json"
 
 _FILE_NAMES = {
+    "calls": "calls-{}.json",
     "cubin": "kernel-{}.cubin",
     "launches": "launches-{}.json",
     "ptx": "kernel-{}.ptx",
     "library": "libmodel-{}.so",
     "module": "module-{}.json",
+    "network": "network-{}.xml",
     "parts": "parts-{}.json",
     "source": "kernel-{}.cl",
     "slots": "slots-{}.json",
