@@ -26,6 +26,7 @@ PASSES: dict[str, str] = {
     "lower": "ngbuild.passes.lower:Lower",
     "pack": "ngbuild.passes.pack:Pack",
     "gpu-forms": "ngbuild.passes.gpu_forms:GpuForms",
+    "openvino-forms": "ngbuild.passes.openvino_forms:OpenVinoForms",
     "split-weights": "ngbuild.passes.split_weights:SplitWeights",
     "fuse": "ngbuild.passes.fuse:Fuse",
     "chain": "ngbuild.passes.chain:Chain",
@@ -54,4 +55,5 @@ OPTIMISATIONS = (
 # What turns an optimised graph into kernels. These run in this order, and can only be configured.
 NATIVE_LOWERING = ("lower", "pack", "split-weights", "fuse", "chain")
 GPU_LOWERING = ("lower", "gpu-forms", "split-weights", "fuse", "align")
+OPENVINO_LOWERING = ("openvino-forms", "split-weights")
 INTERPRETER_LOWERING = ("split-weights",)

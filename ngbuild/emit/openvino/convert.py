@@ -1,0 +1,93 @@
+"""Convert a module whose weights are split off into the files of an artifact."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ngbuild.emit.openvino import layers, ops  # noqa: F401 (which fills the table)
+from ngbuild.emit.openvino.facts import Guard
+from ngbuild.emit.openvino.layers import Network, Port
+from ngbuild.emit.openvino.legalise import legalise
+from ngbuild.emit.openvino.table import Views
+from ngbuild.emit.openvino.text import Storage, network_text, used_layers
+from ngbuild.emit.openvino.views import View
+from ngbuild.ir import DType, Graph, Module, Value
+from ngbuild.ir.graph import postorder
+
+_LARGEST_ORDINARY = 1e12  # of an input: its square, summed many times, is still finite
+_BEYOND_FINITE = 1e39
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A network's text, and how to call it, as `runtime.openvino.calls` describes."""
+
+    text: bytes
+    call: dict[str, Any]
+
+
+def convert(module: Module) -> tuple[list[list[Converted]], Graph]:
+    """Return the networks of each variant, in order of preference, and the weights program."""
+    assert module.weights_program is not None
+    storage, weights = Storage(), module.weights_program.outputs
+    variants = []
+    for graph in module.graphs:
+        quick, careful = legalise(graph, ordinary=True), legalise(graph, ordinary=False)
+        forms = [(quick, True)] * (_whole(*quick) != _whole(*careful)) + [(careful, False)]
+        variants.append([_network(*form, ordinary, weights, storage) for form, ordinary in forms])
+    return variants, storage.program
+
+
+def _whole(graph: Graph, guards: Sequence[Guard]) -> Graph:
+    return Graph(graph.parameters, [*graph.outputs, *(guard.value for guard in guards)])
+
+
+def _network(
+    graph: Graph, guards: list[Guard], ordinary: bool, weights: Sequence[Value], storage: Storage
+) -> Converted:
+    whole, views = _whole(graph, guards), Views(weights)
+    read = [x for x in graph.parameters if x.type.size and whole.users[x]]
+    parameters = [layers.parameter(x.type) for x in read]
+    views.convert(whole, dict(zip(read, map(View.of, parameters), strict=True)))
+    results: dict[Port, int] = {}
+
+    def place(port: Port) -> list[Any]:
+        if port.static:
+            return [
+                "weights",
+                storage.offset(port.static),
+                port.type.size,
+                port.type.dtype.numpy.name,
+            ]
+        if port in parameters:
+            return ["input", graph.parameters.index(read[parameters.index(port)])]
+        return ["result", results.setdefault(port, len(results))]
+
+    def check(
+        port: Port, low: float, high: float, fault: str, origin: int | None = None
+    ) -> list[Any]:
+        return [place(port), low, high, fault, [] if origin is None else [origin]]
+
+    outputs = [place(views[y].whole()) if y.type.size else ["empty"] for y in graph.outputs]
+    checks = [check(views[g.value].port, g.low, g.high, g.fault, g.origin) for g in guards]
+    network = Network(parameters, list(results))
+    if ordinary:
+        for port in _floats_from_outside(network):
+            limit = _BEYOND_FINITE if port.static else _LARGEST_ORDINARY
+            checks.append(check(port, -limit, limit, "special"))
+    inputs = list(map(graph.parameters.index, read))
+    call = {"inputs": inputs, "outputs": outputs, "checks": checks}
+    return Converted(network_text(network, storage), call)
+
+
+def _floats_from_outside(network: Network) -> list[Port]:
+    """Inputs and weights. A literal's value is part of the structure, and was looked at."""
+    found = []
+    for layer in used_layers(network):
+        found += [x for x in _floats_from_outside(layer.body) if x.static] if layer.body else []
+        is_weight = layer.static and any(x.op.name == "weight" for x in postorder([layer.static]))
+        if (is_weight or layer.kind == "Parameter-1") and layer.types[0].dtype is DType.F32:
+            found += layer.ports
+    return found

@@ -1,0 +1,142 @@
+"""What is known of a legal graph's values, and what must be checked when it runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import product
+from operator import add, mul, sub
+
+import numpy as np
+
+from ngbuild.ir import DType, Kind, Node, Value
+from ngbuild.ir.graph import postorder
+from ngbuild.ir.pattern import filled_with
+
+Range = tuple[int, int]  # both ends included
+
+INT32: Range = (-(1 << 31), (1 << 31) - 1)
+ARITHMETIC = {"add": add, "sub": sub, "mul": mul}
+
+_KEEP_EVERY_ELEMENT = ("reshape", "transpose", "broadcast", "reverse")
+# Short of an overflow, these make finite numbers of finite numbers.
+_KEEP_FINITE = {
+    *("add", "sub", "mul", "neg", "abs", "sign", "max", "min", "floor", "ceil", "round"),
+    *("sigmoid", "tanh", "erf", "gelu", "sin", "cos", "atan", "softmax", "lstm"),
+    *("matmul", "conv", "reduce", "reduce_window", "cumulate", "select", "convert"),
+}
+
+
+def within(inner: Range, outer: Range) -> bool:
+    return outer[0] <= inner[0] and inner[1] <= outer[1]
+
+
+def limits(dtype: DType) -> Range:
+    return int(dtype.lowest), int(dtype.highest)
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A call fails with `fault` unless all elements of `value` lie from `low` to `high`."""
+
+    value: Value
+    low: int
+    high: int
+    fault: str
+    origin: int | None
+
+
+class Facts:
+    """With `ordinary`, the floats that come from outside the graph are taken to be finite."""
+
+    def __init__(self, ordinary: bool) -> None:
+        self.guards: list[Guard] = []
+        self.origin: int | None = None  # of the node that is being rewritten
+        self._ordinary = ordinary
+        self._ranges: dict[Value, Range] = {}
+        self._finite: dict[Value, bool] = {}
+
+    def range(self, x: Value) -> Range:
+        """Of 32-bit integers."""
+        self._study(x)
+        return self._ranges[x]
+
+    def magnitude(self, x: Value) -> int:
+        return max(map(abs, self.range(x)))
+
+    def is_finite(self, x: Value) -> bool:
+        self._study(x)
+        return self._finite[x]
+
+    def unwrapped(self, op: str, a: Value, b: Value) -> Range:
+        """The range of a sum, difference or product, if integers had no limits."""
+        corners = [ARITHMETIC[op](*pair) for pair in product(self.range(a), self.range(b))]
+        return min(corners), max(corners)
+
+    def know(self, x: Value, low: int, high: int) -> Value:
+        before = self.range(x)
+        self._ranges[x] = max(low, before[0]), min(high, before[1])
+        return x
+
+    def from_outside(self, x: Value) -> Value:
+        self._study(x)
+        self._finite[x] |= self._ordinary
+        return x
+
+    def require(self, x: Value, low: int, high: int, fault: str) -> None:
+        """Add a guard, unless it could never fail."""
+        if not (x.dtype is DType.I32 and within(self.range(x), (low, high))):
+            self.guard(x, low, high, fault)
+            self.know(x, low, high)
+
+    def guard(self, x: Value, low: int, high: int, fault: str) -> None:
+        while x.op in _KEEP_EVERY_ELEMENT or _is_narrowed_weight(x):
+            (x,) = x.node.operands
+        if fault == "index":  # which says more of an index than that it is too large
+            self.guards = [
+                guard
+                for guard in self.guards
+                if (guard.value, guard.fault) != (x, "width")
+                or not within((low, high), (guard.low, guard.high))
+            ]
+        self.guards.append(Guard(x, low, high, fault, self.origin))
+
+    def _study(self, x: Value) -> None:
+        for node in postorder([x], stop=lambda node: node.results[0] in self._finite):
+            for result in node.results:
+                self._ranges[result] = self._range_of(node) if result.dtype is DType.I32 else INT32
+                self._finite[result] = not result.dtype.is_float or self._stays_finite(node)
+
+    def _range_of(self, node: Node) -> Range:
+        name, ranges = node.op.name, [self._ranges[x] for x in node.operands]
+        if name == "constant" and node.result.type.size:
+            return int(node["value"].array.min()), int(node["value"].array.max())
+        if name == "convert" and node.operands[0].dtype is DType.BOOL:
+            return 0, 1
+        if name in ARITHMETIC and within(exact := self.unwrapped(name, *node.operands), INT32):
+            return exact
+        if name == "and" and (tops := [high for low, high in ranges if low >= 0]):
+            return 0, min(tops)
+        if name == "shr":
+            return min(ranges[0][0], 0), max(ranges[0][1], 0)
+        if node.op.kind is Kind.VIEW or name == "gather":
+            return ranges[0]
+        if name in ("max", "min", "select", "concat"):
+            lows, highs = zip(*ranges[name == "select" :], strict=True)
+            return (max if name == "max" else min)(lows), (min if name == "min" else max)(highs)
+        return INT32
+
+    def _stays_finite(self, node: Node) -> bool:
+        name = node.op.name
+        if name == "constant":
+            return bool(np.isfinite(node["value"].array).all())
+        moves = node.op.kind in (Kind.VIEW, Kind.MOVEMENT)
+        is_safe = (name == "div" and filled_with(node.operands[1])) or (
+            name == "layer_norm" and node["epsilon"] > 0
+        )
+        keeps = moves or is_safe or name in _KEEP_FINITE
+        return bool(keeps) and all(self._finite[x] for x in node.operands)
+
+
+def _is_narrowed_weight(x: Value) -> bool:
+    source = x.node.operands[0] if x.op == "convert" else x
+    return source is not x and source.op in ("weight", "constant") and x.dtype is DType.I32

@@ -1,0 +1,200 @@
+"""Spell the ops that OpenVINO lacks, or gets wrong, with those that it has."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ngbuild.ir import Graph, Kind, Module, Node, Value, build, sequential
+from ngbuild.ir.graph import apply, originating
+from ngbuild.ir.interpreter import decomposition
+from ngbuild.ir.ops import OPS
+from ngbuild.ir.ops.movement import dilated
+from ngbuild.ir.ops.reductions import identity
+from ngbuild.ir.ops.windows import window_counts
+from ngbuild.ir.pattern import Match, Rules, any_op, filled_with, op
+from ngbuild.ir.rewrite import Replacement, rewrite
+from ngbuild.passes import inline
+from ngbuild.passes.analysis import Statics
+from ngbuild.passes.simplify import simplify
+from ngbuild.passes.substitute import Replacements, substitute
+
+_RULES = Rules(inline.RULES)
+_KEPT_WHOLE = ("softmax", "layer_norm", "rms_norm", "gelu", "lstm", "top_k")
+
+
+@_RULES.on(any_op(*(x.name for x in OPS.values() if x.kind is Kind.COMPOSITE)))
+def _composite(match: Match) -> Replacement:
+    """OpenVINO finds attention again in two products around a softmax."""
+    node = match.node
+    return None if node.op.name in _KEPT_WHOLE else decomposition(node).inline(*node.operands)
+
+
+@_RULES.on(any_op("fold_window", "select_and_scatter"))
+def _custom_window(match: Match) -> Replacement:
+    spelt: Value = getattr(sequential, match.node.op.name)(*match.node.operands, **match.node.attrs)
+    return spelt
+
+
+@_RULES.on(op("scan", length=0))
+def _no_steps(match: Match) -> Replacement:
+    node, carries = match.node, match.node["carries"]
+    stacks = (build.full(y.shape, 0, y.dtype) for y in node.results[carries:])
+    return [*node.operands[:carries], *stacks]
+
+
+@_RULES.on(op("pad", "x", "fill"))
+def _pad(match: Match) -> Replacement:
+    """OpenVINO's own takes the fill as a float, and has no interior padding."""
+    x, fill, node = match["x"], match["fill"], match.node
+
+    def extended(x: Value, axis: int, before: int, after: int) -> Value:
+        low, high = (
+            build.broadcast(fill, (*x.shape[:axis], max(n, 0), *x.shape[axis + 1 :]), ())
+            for n in (before, after)
+        )
+        whole = build.concat([low, x, high], axis)
+        return build.slice_axis(whole, axis, max(-before, 0), whole.shape[axis] + min(after, 0))
+
+    for axis, ((before, after), gap) in enumerate(
+        zip(node["padding"], node["interior"], strict=True)
+    ):
+        if gap:
+            outer, inner = x.shape[: axis + 1], x.shape[axis + 1 :]
+            spread = extended(build.reshape(x, (*outer, 1, *inner)), axis + 1, 0, gap)
+            x = build.reshape(spread, (*outer[:-1], outer[-1] * (gap + 1), *inner))
+        x = extended(x, axis, before, after - gap)
+    return x
+
+
+@_RULES.on(op("update_slice", "x", "patch"))
+def _update_slice(match: Match) -> Replacement:
+    def updated(x: Value, axis: int) -> Value:
+        if axis == x.rank:
+            return match["patch"]
+        count = match["patch"].shape[axis]
+        if count == x.shape[axis]:
+            return updated(x, axis + 1)
+        places = build.iota([count]) * match.node["strides"][axis] + match.node["starts"][axis]
+        return build.scatter(x, places, updated(build.gather(x, places, axis), axis + 1), axis)
+
+    return updated(match["x"], 0)
+
+
+@_RULES.on(op("argreduce", "x"))
+def _argreduce(match: Match) -> Replacement:
+    x, axis = match["x"], match.node["axis"]
+    hits = build.elementwise("eq", x, build.reduce(x, match.node["combine"], [axis], keepdims=True))
+    hits = hits | apply("ne", x, x) if x.dtype.is_float else hits
+    places = build.select(hits, build.iota(x.shape, axis), x.shape[axis] - 1)
+    return build.reduce(places, "min", [axis])
+
+
+@_RULES.on(op("cumulate", "x"))
+def _cumulate(match: Match) -> Replacement:
+    """OpenVINO has only running sums. The others double their reach at each step."""
+    x, axis, combine = match["x"], match.node["axis"], match.node["combine"]
+    if combine == "add":
+        return None
+    for reach in (1 << step for step in range((x.shape[axis] - 1).bit_length())):
+        done, rest = build.split(x, [reach, x.shape[axis] - reach], axis)
+        earlier = build.slice_axis(x, axis, 0, -reach)
+        x = build.concat([done, build.elementwise(combine, earlier, rest)], axis)
+    return x
+
+
+def _pads_within_windows(node: Node, window: Sequence[int]) -> bool:
+    axes = zip(node["padding"], window, node["dilations"], strict=True)
+    return all(0 <= end < dilated(taps, gap) for ends, taps, gap in axes for end in ends)
+
+
+@_RULES.on(op("conv", "x", "filters"))
+def _conv(match: Match) -> Replacement:
+    """Leave a plain or a transposed convolution, and spell out any other padding."""
+    node, filters = match.node, match["filters"]
+    is_both = max(node["strides"]) > 1 and max(node["input_dilations"]) > 1
+    if _pads_within_windows(node, filters.shape[:-2]) and not is_both:
+        return None
+    gaps = (0, *(step - 1 for step in node["input_dilations"]), 0)
+    x = build.pad(match["x"], [(0, 0), *node["padding"], (0, 0)], interior=gaps)
+    return build.conv(x, filters, node["strides"], None, node["dilations"], groups=node["groups"])
+
+
+def _is_a_pooling_layer(node: Node, users: Sequence[Node | None]) -> bool:
+    """OpenVINO takes the largest or the mean of floats, along up to three axes."""
+    taps = math.prod(node["window"])
+    axes = sum(max(pair) > 1 for pair in zip(node["window"], node["strides"], strict=True))
+    if not (node.result.dtype.is_float and axes <= 3 and set(node["dilations"]) == {1}):
+        return False
+    averaged = all(
+        user and (user.op.name == "div" or (user.op.name == "mul" and _scales(user, 1 / taps)))
+        for user in users
+    )
+    takes = node["combine"] == "max" or (node["combine"] == "add" and averaged)
+    return takes and axes > 0 and _pads_within_windows(node, node["window"])
+
+
+def _scales(product: Node, factor: float) -> bool:
+    return factor in map(filled_with, product.operands)
+
+
+def _gathered_windows(node: Node) -> Value:
+    """Any other pool gathers each window and reduces it, one axis at a time."""
+    (x,), combine = node.operands, node["combine"]
+    geometry = [node[key] for key in ("window", "strides", "padding", "dilations")]
+    counts = window_counts(x.shape, *geometry)
+    for axis, (count, taps, stride, ends, gap) in enumerate(zip(counts, *geometry, strict=True)):
+        if taps == stride == 1 and not any(ends):
+            continue
+        places = np.arange(taps)[:, None] * gap + np.arange(count) * stride - ends[0]
+        inside = (places >= 0) & (places < x.shape[axis])
+        if taps and combine in ("max", "min") and inside.any(0).all():
+            # Reading an element twice does no harm, and the identity may need over 32 bits.
+            places = np.where(inside, places, places[inside.argmax(0), np.arange(count)])
+        elif not inside.all():
+            places = np.where(inside, places, x.shape[axis])
+            one_more = [(0, int(other == axis)) for other in range(x.rank)]
+            x = build.pad(x, one_more, identity(combine, x.dtype))
+        x = build.reduce(build.gather(x, build.constant(places), axis), combine, [axis])
+    return x
+
+
+def _unmerged(product: Node, users: Sequence[Node | None]) -> dict[Value, Value]:
+    """Undo `merge-products`: here slices are copies, and come between a product and its bias."""
+    x, weights = product.operands
+    parts = [user for user in users if user and user.op.name == "slice"]
+    plain = all(p["shape"][:-1] == x.shape[:-1] and p["strides"][-1] == 1 for p in parts)
+    if len(parts) < len(users) or not plain:
+        return {}
+    return {
+        p.result: build.matmul(
+            x, build.slice_axis(weights, -1, p["starts"][-1], p["starts"][-1] + p["shape"][-1])
+        )
+        for p in parts
+    }
+
+
+@dataclass(frozen=True)
+class OpenVinoForms:
+    def __call__(self, module: Module) -> Module:
+        statics = Statics()
+
+        def by_users(graph: Graph) -> Replacements:
+            found: dict[Value, Value] = {}
+            for node in (node for node in graph.nodes if node.results[0] not in statics):
+                users = graph.users[node.results[0]]
+                with originating(node.origin):
+                    if node.op.name == "matmul" and node.operands[1] in statics:
+                        found |= _unmerged(node, users)
+                    elif node.op.name == "reduce_window" and not _is_a_pooling_layer(node, users):
+                        found[node.result] = _gathered_windows(node)
+            return found
+
+        def rule(node: Node, uses: Mapping[Value, int]) -> Replacement:
+            return None if node.results[0] in statics else _RULES(node, uses)
+
+        def spell(graph: Graph) -> Graph:
+            return simplify(rewrite(graph, rule))
+
+        return module.map(lambda graph: spell(substitute(spell(simplify(graph)), by_users)))

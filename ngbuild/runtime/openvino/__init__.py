@@ -1,0 +1,1 @@
+"""Run artifacts of the target `openvino`."""

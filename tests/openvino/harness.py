@@ -1,0 +1,54 @@
+"""Make OpenVINO artifacts in this process, with no store."""
+
+import hashlib
+import io
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from ngbuild.emit.openvino.support import unsupported
+from ngbuild.emit.weights import write_weights
+from ngbuild.passes import OPENVINO_LOWERING, OPTIMISATIONS
+from ngbuild.passes.analysis import Statics
+from ngbuild.runtime import load
+from ngbuild.runtime.manifest import MANIFEST, File, Manifest, Variant
+from ngbuild.tasks.actions.emit_openvino import files_of
+from tests.backend.compiling import run_passes
+from tests.runtime.artifacts import _tensors
+
+needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="openvino is not installed")
+
+
+class Refused(Exception):
+    """What a build would fail with."""
+
+
+def write(folder, module, weights=(), optimisations=OPTIMISATIONS):
+    module, statics = run_passes(module, optimisations), Statics()
+    for graph in module.graphs:
+        asked = [node for node in graph.walk() if node.results[0] not in statics]
+        for reason in filter(None, map(unsupported, asked)):
+            raise Refused(reason)
+    contents, program = files_of(run_passes(module, OPENVINO_LOWERING), "f32")
+    write_weights(program, weights, stored := io.BytesIO())
+    files = {}
+    for role, data in {**contents, "weights": stored.getvalue()}.items():
+        files[role] = File.for_role(role, len(data), hashlib.sha256(data).hexdigest())
+        Path(folder, files[role].name).write_bytes(data)
+    variants = tuple(
+        Variant(_tensors(g.parameters, (), "x"), _tensors(g.outputs, (), "y"))
+        for g in module.graphs
+    )
+    Path(folder, MANIFEST).write_bytes(Manifest("openvino", "openvino", variants, files).dump())
+    return folder
+
+
+def compiled(module, weights=(), threads=1, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        return load(write(folder, module, weights, **options), threads)
+
+
+def run(example, module, **options):
+    return compiled(module, example.weights, **options)(*example.inputs)
