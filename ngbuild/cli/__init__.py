@@ -27,6 +27,7 @@ COMMANDS = {
     "verify": "check a model's results, and find the pass or kernel that is wrong",
     "show": "print a graph after any pass, a pass's changes, or a kernel's code",
     "report": "write a web page about a build: tasks, graphs, memory and roofline",
+    "targets": "list the targets, and whether each can be built and run here",
     "cache": "measure, check, shrink or empty the store",
     "schema": "print the JSON schema of pipeline.yaml, for editors",
     "completion": "print a script that completes commands in bash, zsh or fish",

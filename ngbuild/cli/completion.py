@@ -20,7 +20,7 @@ from ngbuild.cli import COMMANDS
 from ngbuild.cli.selection import select
 from ngbuild.errors import NgbuildError
 from ngbuild.passes import PASSES
-from ngbuild.tasks.backends import BUILT_IN
+from ngbuild.tasks.backends import BUILT_IN, plugins
 from ngbuild.tasks.project import Project
 from ngbuild.tasks.spec import REFERENCES
 
@@ -81,8 +81,8 @@ def _candidates(before: Sequence[str], current: str) -> Iterable[str]:
     match action.metavar or action.dest:
         case "MODEL":
             return _project(before).models
-        case "target":
-            return [*_project(before).targets, *BUILT_IN]
+        case "target" | "TARGET":
+            return [*_project(before).targets, *BUILT_IN, *plugins()]
         case "PASS":
             return ["import", *PASSES]
         case "REFERENCE":

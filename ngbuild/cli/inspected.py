@@ -6,8 +6,8 @@ import argparse
 
 from ngbuild.cli.selection import add_selection, select
 from ngbuild.errors import PipelineError
-from ngbuild.tasks.recipe import Target
 from ngbuild.tasks.spec import ModelSpec
+from ngbuild.tasks.targets import Target
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:

@@ -39,7 +39,7 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
 
 def select(arguments: argparse.Namespace, models: Sequence[str]) -> tuple[Project, list[Pair]]:
     """`models` are names in the pipeline file, or else sources to be built without one."""
-    path = arguments.file or _default_pipeline()
+    path = arguments.file or default_pipeline()
     sources = [model for model in models if _is_source(model, has_pipeline=path.exists())]
     if sources and (arguments.file or len(sources) < len(models)):
         raise PipelineError(f"{sources[0]} is a source: build it apart from a pipeline's models")
@@ -65,7 +65,7 @@ def shown(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
-def _default_pipeline() -> Path:
+def default_pipeline() -> Path:
     candidates = [Path(PIPELINE), Path(PIPELINE).with_suffix(".yml")]
     return next(filter(Path.exists, candidates), candidates[0])
 

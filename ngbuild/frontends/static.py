@@ -41,4 +41,5 @@ def with_options(model: Model, options: ImportOptions) -> Model:
         list(zip(names.weights, model.weights, strict=True)),
         names.nodes,
         model.files,
+        model.operators,
     )

@@ -16,8 +16,9 @@ from ngbuild.ir.graph import origins_of
 from ngbuild.ir.interpreter import Interpreter
 from ngbuild.ir.model import Model
 from ngbuild.passes.work import work
-from ngbuild.tasks.recipe import Target
+from ngbuild.tasks.backends import Backend
 from ngbuild.tasks.spec import InMemory
+from ngbuild.tasks.targets import Target
 from ngbuild.verification import kernels
 from ngbuild.verification.cases import FAULTS
 from ngbuild.verification.compare import compare, rounding_noise, worst
@@ -60,7 +61,7 @@ def diagnose(snapshot: Snapshot, case: Case, tolerance: float) -> Diagnosis:
         finding = f"the pass {wrong.name} is the first to change the results"
         return Diagnosis(finding, wrong.origins, _first_failing(snapshot, candidates, limit))
     if not snapshot.has_kernels:
-        return Diagnosis("every pass is right, so the weights file or the runtime is wrong")
+        return Diagnosis("every pass is right, so the weights file or the backend is wrong")
     return _diagnose_code(snapshot, case, limit)
 
 
@@ -96,6 +97,7 @@ def _run_probe(snapshot: Snapshot, fused: Module, inputs: Sequence[Array]) -> Se
     names = replace(snapshot.names, outputs=tuple(map(str, range(count))))
     weights = tuple(snapshot.subject.weights)
     backend = copy(snapshot.target.backend)
+    assert isinstance(backend, Backend)  # a split one has no kernels of its own
     backend.lowering = [f"{kernels.__name__}:probe"]
     target = replace(snapshot.target, backend=backend)
     with _trial(snapshot, Model(fused, names, weights), target, ()) as probe:

@@ -45,7 +45,7 @@ def _data(snapshot: Snapshot, variant: int) -> dict[str, Any]:
         "target": snapshot.target.name,
         "precision": snapshot.spec.precision,
         "variant": [variant, len(manifest.variants)],
-        "weights": manifest.files["weights"].size,
+        "weights": sum(x.size for role, x in manifest.files.items() if role.startswith("weights")),
         "nodes": names.nodes,
         "rowHeight": drawing.ROW_HEIGHT,
         "before": _drawn(outline(before, names)),

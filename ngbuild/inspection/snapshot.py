@@ -19,10 +19,11 @@ from ngbuild.runtime.manifest import MANIFEST, Manifest
 from ngbuild.tasks import scheduler
 from ngbuild.tasks.actions.descriptions import revive
 from ngbuild.tasks.build import Build, Listener, Mode, building
-from ngbuild.tasks.recipe import Target, artifact_steps
+from ngbuild.tasks.recipe import artifact_steps
 from ngbuild.tasks.sources import import_step, weight_labels
 from ngbuild.tasks.spec import ModelSpec, Source, choose
 from ngbuild.tasks.step import Step
+from ngbuild.tasks.targets import Split, Target
 from ngbuild.verification.subject import Subject
 
 IMPORT = "import"
@@ -112,9 +113,12 @@ class Snapshot:
         compiler = self._made(self._compiler(digest))
         if "ptx" in compiler.result.outputs:
             return self._path(compiler["ptx"]).read_text().rstrip("\0")
+        if "object" not in compiler.result.outputs:
+            raise PipelineError(f"{self.target.name} has no assembly: its driver compiles at load")
         from ngbuild.emit.cpu import llvm  # slow to import
 
-        return llvm.assembly(self.kernel_source(digest), revive(self.target.backend.description))
+        assert compiler.action
+        return llvm.assembly(self.kernel_source(digest), revive(compiler.action.options["target"]))
 
     def make_all(self) -> None:
         """In one build, so that each task is reported once."""
@@ -138,6 +142,11 @@ class Snapshot:
         return Subject.open(files, module, weights)
 
     def require_kernels(self) -> Step:
+        if isinstance(split := self.target.backend, Split):
+            raise PipelineError(
+                f"the target {self.target.name} is split: to see kernels, choose one of its "
+                f"backends, such as -t {list(split.backends)[-1]}"
+            )
         if self._plan is None:
             raise PipelineError(f"the target {self.target.name} has no kernels")
         return self._plan

@@ -26,6 +26,7 @@ class Model:
     names: Names
     weights: tuple[Array, ...] = ()  # by slot; these may be mapped from files
     files: tuple[Path, ...] = ()  # every file that the frontend read
+    operators: tuple[str, ...] = ()  # by origin, as the source calls them, if its format does
 
     @staticmethod
     def assemble(
@@ -35,6 +36,7 @@ class Model:
         weights: Sequence[tuple[str, Array]] = (),
         nodes: Sequence[str] = (),
         files: Iterable[Path] = (),
+        operators: Sequence[str] = (),
     ) -> Model:
         """Make a model whose structure does not depend on the order of things in its source.
 
@@ -43,21 +45,24 @@ class Model:
         """
         slots: dict[int, int] = {}
         origins: dict[int, int] = {}
-        module = Module(tuple(_renumbered(graph, slots, origins) for graph in graphs))
+        module = Module(tuple(renumbered(graph, slots, origins) for graph in graphs))
         names = Names(
             tuple(inputs),
             tuple(outputs),
             tuple(weights[slot][0] for slot in slots),
             tuple(nodes[origin] for origin in origins),
         )
-        return Model(module, names, tuple(weights[slot][1] for slot in slots), tuple(files))
+        arrays = tuple(weights[slot][1] for slot in slots)
+        kinds = tuple(operators[origin] for origin in origins) if operators else ()
+        return Model(module, names, arrays, tuple(files), kinds)
 
 
-def _renumbered(graph: Graph, slots: dict[int, int], origins: dict[int, int]) -> Graph:
+def renumbered(graph: Graph, slots: dict[int, int], origins: dict[int, int]) -> Graph:
+    """Number slots and origins by first use, adding to the tables from old numbers to new."""
     values = {parameter: parameter for parameter in graph.parameters}
     for node in graph.nodes:
         changed: Mapping[str, object] = {
-            name: _renumbered(subgraph, slots, origins) for name, subgraph in node.subgraphs.items()
+            name: renumbered(subgraph, slots, origins) for name, subgraph in node.subgraphs.items()
         }
         if node.op.name == "weight":
             changed = {"slot": slots.setdefault(node["slot"], len(slots))}

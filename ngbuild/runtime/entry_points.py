@@ -13,6 +13,7 @@ from ngbuild.errors import NgbuildError
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
+BACKENDS, LOADERS = "ngbuild.backends", "ngbuild.loaders"  # the groups
 _NAME = re.compile(r"\w[\w-]{0,99}", re.ASCII)  # it becomes a folder's, and part of tasks'
 
 
@@ -39,13 +40,17 @@ def names(group: str) -> list[str]:
     return sorted({entry.name for entry in _entries(group)})
 
 
+def package(group: str, name: str) -> str:
+    return " and ".join(_package(entry) for entry in _entries(group) if entry.name == name)
+
+
 def load(group: str, name: str, kind: type[NgbuildError]) -> Plugin:
     """Import one of `names(group)`, or raise an error of this kind."""
     entries = {_package(entry): entry for entry in _entries(group) if entry.name == name}
     if len(entries) > 1:
         raise kind(f"{' and '.join(sorted(entries))} both define the backend {name}: remove one")
-    ((package, entry),) = entries.items()
-    plugin = Plugin(name, package)
+    (entry,) = entries.values()
+    plugin = Plugin(name, _package(entry))
     with plugin.blamed(kind, "cannot be imported"):
         return replace(plugin, value=entry.load())
 

@@ -12,12 +12,13 @@ from ngbuild.passes import (
     GPU_LOWERING,
     INTERPRETER_LOWERING,
     NATIVE_LOWERING,
+    OPENVINO_LOWERING,
     OPTIMISATIONS,
     PASSES,
 )
-from ngbuild.tasks.backends import BUILT_IN, Backend, backend_of
 from ngbuild.tasks.document import Entry, read_document
-from ngbuild.tasks.project import NAME, Project, choose_target
+from ngbuild.tasks.project import NAME, Project
+from ngbuild.tasks.remote.settings import RemoteSettings, read_remote
 from ngbuild.tasks.spec import (
     FUNCTION,
     PRECISIONS,
@@ -29,9 +30,10 @@ from ngbuild.tasks.spec import (
     parse_source,
     variants,
 )
+from ngbuild.tasks.targets import Definitions, choose_target, read_targets
 from ngbuild.tasks.verification import parse_tolerance
 
-_FILE_KEYS = ("models", "targets", "passes", "verify")
+_FILE_KEYS = ("models", "targets", "passes", "verify", "remote")
 _MODEL_KEYS = (
     "source",
     "targets",
@@ -45,8 +47,7 @@ _MODEL_KEYS = (
 )
 _PASSES_KEYS = ("order", "add", "disable", "options")
 _VERIFY_KEYS = ("against", "inputs", "tolerance", "seed", "targets")
-_NOT_IMPLEMENTED_KEYS = ("remote",)
-LOWERING = {*NATIVE_LOWERING, *GPU_LOWERING, *INTERPRETER_LOWERING}
+LOWERING = {*NATIVE_LOWERING, *GPU_LOWERING, *OPENVINO_LOWERING, *INTERPRETER_LOWERING}
 
 
 @dataclass(frozen=True)
@@ -62,24 +63,21 @@ def read_pipeline(path: Path) -> Project:
         top = _keys(document, _FILE_KEYS)
         if "models" not in top or not top["models"].mapping():
             raise top.get("models", document).error("no models are listed under `models:`")
-        targets = {name: _target(name, entry) for name, entry in _named(top.get("targets")).items()}
+        targets = read_targets(_named(top.get("targets")))
         passes = _passes(top.get("passes"), _Passes())
         verify = _verification(top["verify"], folder, targets) if "verify" in top else None
         models = {
             name: _model(name, entry, folder, targets, passes, verify)
             for name, entry in _named(top["models"]).items()
         }
+        remote = read_remote(top["remote"], folder) if "remote" in top else RemoteSettings()
     except RecursionError:
         raise document.error("it is nested too deeply") from None
-    return Project(folder, models, targets)
+    return Project(folder, models, targets, remote)
 
 
 def _keys(entry: Entry, known: tuple[str, ...]) -> dict[str, Entry]:
     """Read the keys that have a value."""
-    written = entry.mapping()
-    for key in _NOT_IMPLEMENTED_KEYS:
-        if key in written:
-            raise written[key].error(f"`{key}` is not implemented yet")
     return {key: value for key, value in entry.mapping(known).items() if not value.is_empty}
 
 
@@ -94,28 +92,11 @@ def _named(entry: Entry | None) -> dict[str, Entry]:
     return entries
 
 
-def _target(name: str, entry: Entry) -> Backend:
-    if name.lower() in BUILT_IN:
-        raise entry.error(f"{name} is a built-in target: give yours another name")
-    settings = entry.mapping() if entry.is_mapping else {"base": entry}
-    if "base" not in settings:
-        raise entry.error("a target needs `base`, the built-in target that it adjusts")
-    with (base := settings.pop("base")).blamed():
-        base_name = choose_target(base.text(), ())
-        backend = backend_of(base_name, {})
-    texts = {}
-    for key, value in settings.items():
-        with value.blamed():
-            texts[key] = value.text()
-            backend = backend_of(base_name, texts)
-    return backend
-
-
 def _model(
     name: str,
     entry: Entry,
     folder: Path,
-    targets: Mapping[str, Backend],
+    targets: Definitions,
     passes: _Passes,
     verify: Verification | None,
 ) -> ModelSpec:
@@ -146,7 +127,7 @@ def _model(
     return ModelSpec(name, project=folder, **given)
 
 
-def _targets(entry: Entry, own: Mapping[str, Backend]) -> tuple[str, ...]:
+def _targets(entry: Entry, own: Definitions) -> tuple[str, ...]:
     chosen = []
     for item in entry.items():
         with item.blamed():
@@ -175,7 +156,7 @@ def _gradient(entry: Entry) -> Gradient:
     return Gradient(keys["of"].text(), keys["wrt"].names())
 
 
-def _verification(entry: Entry, folder: Path, own: Mapping[str, Backend]) -> Verification | None:
+def _verification(entry: Entry, folder: Path, own: Definitions) -> Verification | None:
     """A reference's name alone stands for `against`."""
     if not entry.is_mapping and isinstance(switch := entry.plain(), bool):
         return Verification() if switch else None

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
-from ngbuild.errors import PipelineError, suggestion
+from ngbuild.errors import BuildError, PipelineError
 from ngbuild.tasks.artifact import Package
-from ngbuild.tasks.backends import BUILT_IN, Backend, backend_of, plugins
-from ngbuild.tasks.recipe import Target, artifact_steps
+from ngbuild.tasks.recipe import artifact_steps
+from ngbuild.tasks.remote.settings import RemoteSettings
 from ngbuild.tasks.sources import import_step
 from ngbuild.tasks.spec import ModelSpec, choose
+from ngbuild.tasks.targets import Definitions, Target, choose_target, make_target
 
 MODEL_SUFFIXES = (".onnx", ".json", ".json.gz", ".ngb")
 Pair = tuple[str, str]  # a model and a target
@@ -24,7 +27,8 @@ NAME = re.compile(r"\w[\w.+ ()-]{0,99}(?<![ .])")
 class Project:
     folder: Path
     models: Mapping[str, ModelSpec]
-    targets: Mapping[str, Backend] = field(default_factory=dict)  # the user's own
+    targets: Definitions = field(default_factory=dict)  # the user's own
+    remote: RemoteSettings = field(default_factory=RemoteSettings)  # as the pipeline file has it
 
     def select(self, models: Sequence[str] = (), targets: Sequence[str] = ()) -> list[Pair]:
         """Pair models, or else all of them, with targets, or else with their own."""
@@ -33,7 +37,7 @@ class Project:
         return list(dict.fromkeys((m, t) for m in names for t in chosen or self.models[m].targets))
 
     def target(self, name: str) -> Target:
-        return Target(name, self.targets.get(name) or backend_of(name, {}))
+        return make_target(name, self.targets)
 
     def artifact(self, pair: Pair) -> Path:
         return self.folder.joinpath("artifacts", *pair)
@@ -47,28 +51,21 @@ class Project:
         goals = {}
         for model, name in pairs:
             spec = self.models[model]
-            if name not in targets:
-                try:
-                    targets[name] = self.target(name)
-                except PipelineError as error:
-                    where = spec.places.get("targets") if name in spec.targets else None
-                    raise PipelineError(f"{where}: {error}" if where else str(error)) from None
             folder = self.artifact((model, name)) if publish else None
-            goals[model, name] = artifact_steps(spec, imports[model], targets[name], folder)
+            try:
+                target = targets[name] = targets.get(name) or self.target(name)
+                goals[model, name] = artifact_steps(spec, imports[model], target, folder)
+            except BuildError as error:  # a broken plugin fails its own targets, and no others
+                goals[model, name] = Package((model, name), [], partial(_raise, error), folder)
+            except PipelineError as error:
+                is_placed = name in self.targets or name not in spec.targets
+                where = None if is_placed else spec.places.get("targets")
+                raise PipelineError(f"{where}: {error}" if where else str(error)) from None
         return goals
 
 
-def choose_target(name: str, own: Iterable[str]) -> str:
-    known = [*own, *BUILT_IN]
-    if name in known:
-        return name
-    known += [plugin for plugin in plugins() if plugin not in known]
-    if len(spelled := [k for k in known if k.lower() == name.strip().lower()]) == 1:
-        return spelled[0]
-    if name in known:
-        return name
-    hint = suggestion(name, known)
-    raise PipelineError(f"unknown target {name!r}{hint}: choose from {', '.join(known)}")
+def _raise(error: BuildError) -> NoReturn:
+    raise error
 
 
 def name_for(file: str) -> str:

@@ -46,11 +46,8 @@ def pipeline_schema() -> Schema:
         grad=("Add gradients to the outputs.", grad),
         **shared,
     )
-    base = {"enum": list(BUILT_IN)}
-    sizes = _mapping({"type": ["integer", "string"]})
-    target = {**_record(["base"], base=("The built-in target to adjust.", base)), **sizes}
     models = _mapping(_either(_TEXT, model), propertyNames=_FOLDER_NAME, minProperties=1)
-    own_targets = _mapping(_either(base, target), propertyNames=_FOLDER_NAME)
+    own_targets = _mapping(_target(targets), propertyNames=_FOLDER_NAME)
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "ngbuild pipeline",
@@ -58,9 +55,38 @@ def pipeline_schema() -> Schema:
             ["models"],
             models=("Each is built into artifacts/MODEL/TARGET.", models),
             targets=("Targets of your own, by name.", own_targets),
+            remote=("A store that machines share. NGBUILD_REMOTE overrides it.", _remote()),
             **shared,
         ),
     }
+
+
+def _remote() -> Schema:
+    url, switch = _either(_TEXT, {"const": False}), {"type": "boolean"}
+    keys = {
+        "url": ("A folder, or a file://, s3:// or http(s):// URL.", url),
+        "read-only": ("Upload nothing.", switch),
+        "strict": ("Exit 1 after any fault of the remote.", switch),
+        "timeout": ("Seconds to wait for it. The default is 10.", {"type": "number", "minimum": 0}),
+    }
+    return _either(url, _record([], **keys))
+
+
+def _target(targets: Schema) -> Schema:
+    base = {**_TEXT, "examples": list(BUILT_IN)}  # plugins add others
+    settings = _mapping({"type": ["boolean", "number", "string"]})
+    adjusted = {**_record(["base"], base=("The target to adjust.", base)), **settings}
+    pin = _record(
+        [],
+        ops=("A backend for each op, named as the source or ngbuild does.", _mapping(_TEXT)),
+        nodes=("A backend for each of the source's nodes. * stands for any text.", _mapping(_TEXT)),
+    )
+    split = _record(
+        ["backends"],
+        backends=("Targets to split the graph between, in order of preference.", targets),
+        pin=("What must go to one of them.", pin),
+    )
+    return _either(targets, adjusted, split)
 
 
 def _passes() -> Schema:

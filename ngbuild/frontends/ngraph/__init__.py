@@ -22,7 +22,13 @@ def load(path: Path, options: ImportOptions) -> Model:
         results = options.outputs or entry.results
         graph = Graph(entry.graph.parameters, map(entry.value, results))
         model = Model.assemble(
-            [graph], entry.parameters, _distinct(results), reader.weights, reader.nodes, [path]
+            [graph],
+            entry.parameters,
+            _distinct(results),
+            reader.weights,
+            reader.nodes,
+            [path],
+            reader.operators,
         )
         return with_options(model, replace(options, outputs=()))
     except (GraphError, ModelError) as error:

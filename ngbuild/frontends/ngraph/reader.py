@@ -59,6 +59,7 @@ class Reader:
         require(isinstance(document, list) and document, "it must hold a list of functions")
         self.weights: list[tuple[str, Array]] = []
         self.nodes: list[str] = []
+        self.operators: list[str] = []  # of each of those
         self._functions: dict[str, Function] = {}
         for position, entries in enumerate(document, 1):
             with _at(f"function {position}"):
@@ -76,6 +77,7 @@ class Reader:
         for name, node in nodes.items():
             with _at(f"node {name!r} ({node.text('op')})"), originating(len(self.nodes)):
                 self.nodes.append(prefix + name)
+                self.operators.append(node.text("op"))
                 for needed in node.texts("inputs"):
                     if needed in nodes and needed not in function.values:
                         raise GraphError(f"its input {needed!r} comes after it, or in a cycle")

@@ -60,4 +60,5 @@ def _import(source: Source, files: ModelFiles, options: ImportOptions) -> Model:
         [(tensor.name, tensor.array) for tensor in importer.constants.slots],
         [node.label for node in importer.origins],
         files.read,
+        [node.op for node in importer.origins],
     )

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ngbuild.emit.cpu.header import c_header
-from ngbuild.runtime.manifest import MANIFEST, File, Manifest, Tensor, Variant
+from ngbuild.runtime.manifest import MANIFEST, File, Manifest, Variant
 
 if TYPE_CHECKING:
     from ngbuild.tasks.action import Call
@@ -18,8 +17,8 @@ def run(call: Call) -> None:
     """The outputs are the artifact's files, by their names in it."""
     options = call.options
     variants = tuple(
-        Variant(_tensors(options["inputs"], inputs), _tensors(options["outputs"], outputs))
-        for inputs, outputs in json.loads(call.read("signature"))
+        Variant.of(options["inputs"], options["outputs"], types)
+        for types in json.loads(call.read("signature"))
     )
     files = {
         role: File.for_role(role, call.path(role).stat().st_size, call.inputs[role])
@@ -41,8 +40,3 @@ def run(call: Call) -> None:
         header = File(name, len(text), call.outputs[name])
         manifest = replace(manifest, files={**files, "header": header})
     call.write(MANIFEST, manifest.dump())
-
-
-def _tensors(names: Iterable[str], types: Iterable[Any]) -> tuple[Tensor, ...]:
-    pairs = zip(names, types, strict=True)
-    return tuple(Tensor(name, tuple(shape), dtype) for name, (dtype, shape) in pairs)

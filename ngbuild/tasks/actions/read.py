@@ -39,6 +39,7 @@ def store_model(call: Call, model: Model) -> dict[str, Any]:
     call.write("module", dump_module(model.module))
     names = asdict(model.names)
     call.write("nodes", json.dumps(names.pop("nodes")).encode())
+    call.write("operators", json.dumps(model.operators).encode())
     for slot, weight in enumerate(model.weights):
         native = np.ascontiguousarray(weight, weight.dtype.newbyteorder("="))
         call.write(f"weight/{slot}", native.reshape(-1).view(np.uint8).data)

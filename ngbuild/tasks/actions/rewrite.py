@@ -41,19 +41,22 @@ def run(call: Call) -> None:
         except GraphError as error:
             raise BuildError(f"{reference} broke the graph: {error}") from None
         data = dump_module(after)
-    call.write("module", data)
-    call.write("signature", _signature(after))
+    write_module(call, after, data)
+
+
+def write_module(call: Call, module: Module, serialised: bytes) -> None:
+    call.write("module", serialised)
+    call.write("signature", json.dumps(signature(module)).encode())
 
 
 def _identity(module: Module) -> list[int]:
     return list(map(id, (*module.graphs, module.weights_program)))
 
 
-def _signature(module: Module) -> bytes:
+def signature(module: Module) -> list[Any]:
     """The types of each variant's inputs and outputs, which is all that a manifest needs of it."""
     sides = [(graph.parameters, graph.outputs) for graph in module.graphs]
-    types = [[[(x.dtype.numpy.name, x.shape) for x in side] for side in pair] for pair in sides]
-    return json.dumps(types).encode()
+    return [[[(x.dtype.numpy.name, x.shape) for x in side] for side in pair] for pair in sides]
 
 
 def _configured(definition: Any, request: Mapping[str, Any]) -> Callable[[Module], object]:

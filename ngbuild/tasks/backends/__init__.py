@@ -13,8 +13,6 @@ from ngbuild.tasks.backends.interface import Backend, Generated, Output
 
 __all__ = ["BUILT_IN", "Backend", "Generated", "Output", "backend_of", "plugins"]
 
-_GROUP = "ngbuild.backends"
-
 BUILT_IN = {
     **dict.fromkeys(["cpu", *TARGETS], "cpu:Cpu"),
     **dict.fromkeys(gpu.TARGETS, "cuda:Cuda"),
@@ -26,14 +24,16 @@ BUILT_IN = {
 
 def plugins() -> list[str]:
     """The targets that installed packages add. Looking takes longer than a build may."""
-    return [name for name in entry_points.names(_GROUP) if name.lower() not in BUILT_IN]
+    return [
+        name for name in entry_points.names(entry_points.BACKENDS) if name.lower() not in BUILT_IN
+    ]
 
 
 def backend_of(name: str, settings: Mapping[str, str]) -> Backend:
     if name in BUILT_IN:
         built_in: Backend = resolve(f"{__name__}.{BUILT_IN[name]}")(name, settings)
         return built_in
-    plugin = entry_points.load(_GROUP, name, BuildError)
+    plugin = entry_points.load(entry_points.BACKENDS, name, BuildError)
     if not (isinstance(plugin.value, type) and issubclass(plugin.value, Backend)):
         raise BuildError(f"{plugin} is not a subclass of ngbuild.plugin.Backend")
     with plugin.blamed(BuildError):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -76,11 +77,13 @@ class Backend:
 
         The built-in backends override this, for finer tasks than one call of `generate`.
         """
-        options = {"backends": [self.identity], "precision": precision}
+        options = {"backend": self.identity, "precision": precision}
+        folder = sys.modules[self.module].__package__ or None  # which may hold its templates
 
         def describe() -> Action:
             inputs, labels = {"module": lowered["module"]}, {"module": "the graph"}
-            return Action.of("generate", inputs, options, labels=labels, loads=[self.module])
+            loads = [self.module]
+            return Action.of("generate", inputs, options, labels=labels, loads=loads, data=folder)
 
         generated = Step("compile", path, [lowered], describe)
         return Generated(

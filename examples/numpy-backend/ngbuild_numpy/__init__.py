@@ -1,0 +1,1 @@
+"""The target `numpy`. This file imports nothing, so that the loader needs numpy alone."""

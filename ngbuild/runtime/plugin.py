@@ -1,0 +1,54 @@
+"""Run an artifact with the loader that a plugin registered, behind the usual checks."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ngbuild.errors import ArtifactError
+from ngbuild.ir.serial import decode_type
+from ngbuild.runtime import entry_points
+from ngbuild.runtime.arrays import Array
+from ngbuild.runtime.artifact import Artifact
+from ngbuild.runtime.model import Model
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a plugin's loader is given. It returns a function of a variant and its inputs."""
+
+    files: Mapping[str, bytes]  # as the backend generated them
+    weights: Sequence[Array]  # read-only, by the `slot` of the module's `weight` nodes
+    threads: int | None  # these two are as `load` was given them
+    device: int | str | None
+
+
+class PluginModel(Model):
+    _has_devices = True
+
+    def __init__(self, artifact: Artifact) -> None:
+        super().__init__(artifact)
+        name = artifact.manifest.backend.partition(":")[2]
+        if name not in entry_points.names(entry_points.LOADERS):
+            raise ArtifactError(
+                f"{artifact.folder} needs the backend {name!r}: install the plugin that has it"
+            )
+        self._plugin = entry_points.load(entry_points.LOADERS, name, ArtifactError)
+        roles = [role for role in artifact.manifest.files if role.startswith("file/")]
+        files = {role.removeprefix("file/"): artifact.read(role) for role in roles}
+        weights = artifact.weights(list(map(decode_type, json.loads(artifact.read("slots")))))
+        with self._plugin.blamed(ArtifactError, f"cannot load {artifact.folder}"):
+            self._run = self._plugin.value(
+                Contents(files, weights, artifact.threads, artifact.device)
+            )
+
+    def _execute(self, variant: int, inputs: Sequence[Array]) -> list[Array]:
+        # Copies, since it may return an input, a weight, or memory that it will use again.
+        outputs = [np.array(y, order="C") for y in self._run(variant, inputs)]
+        given = [(y.shape, y.dtype) for y in outputs]
+        if given != (promised := [(y.shape, y.dtype) for y in self.variants[variant].outputs]):
+            raise ArtifactError(f"{self._plugin} returned {given}, not {promised}")
+        return outputs

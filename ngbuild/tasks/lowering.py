@@ -1,0 +1,88 @@
+"""The steps from a module to the files of one backend: its passes, its code and its weights."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ngbuild.passes import PASSES
+from ngbuild.tasks.action import Action
+from ngbuild.tasks.backends import Backend, Output
+from ngbuild.tasks.spec import ModelSpec
+from ngbuild.tasks.step import Step
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What goes into an artifact. `files` gives digests by role, once `needs` have results."""
+
+    needs: Sequence[Step]
+    files: Callable[[], dict[str, str]]
+    manifest: Mapping[str, Any]
+
+
+class Passes:
+    """A chain of passes. `module` is the result of the last."""
+
+    def __init__(self, spec: ModelSpec, path: Sequence[str], module: Output) -> None:
+        self.spec, self.path, self.module = spec, path, module
+        self._seen = Counter[str]()
+
+    def add(self, names: Sequence[str], **context: Any) -> None:
+        spec = self.spec
+        for name in names:
+            self._seen[name] += 1
+            label = name if self._seen[name] == 1 else f"{name}#{self._seen[name]}"
+            request = {"options": spec.options.get(name, {}), **context}
+            describe = partial(rewrite, name, request, self.module, spec.project)
+            where = spec.places.get(name, "")
+            step = Step("pass", (*self.path, label), [self.module.step], describe, where=where)
+            self.module = Output(step, "module")
+
+
+def rewrite(name: str, request: Mapping[str, Any], module: Output, project: Path) -> Action:
+    reference = PASSES.get(name, name)
+    return Action.of(
+        "rewrite",
+        {"module": module.digest},
+        {"pass": reference, **request},
+        labels={"module": "the graph"},
+        loads=[reference.partition(":")[0]],
+        project=None if name in PASSES else project,
+    )
+
+
+def lower(
+    passes: Passes, backend: Backend, imported: Step, slots: Sequence[int] | None = None
+) -> Contents:
+    """`slots` are the source's weights that the module's own stand for, if it is a part."""
+    path, precision = passes.path, passes.spec.precision
+    versions = {"versions": [backend.package, backend.version]} if backend.package else {}
+    passes.add(backend.lowering, target=backend.description, precision=precision, **versions)
+    made = backend.steps(path, passes.module.step, precision)
+    weights = Step(
+        "weights",
+        path,
+        [made.program.step, imported],
+        partial(_weights, made.program, imported, slots),
+    )
+    outputs = {**made.files, "weights": Output(weights, "weights")}
+
+    def files() -> dict[str, str]:
+        bundled = made.bundle.result.outputs if made.bundle else {}
+        return {role: output.digest for role, output in outputs.items()} | dict(bundled)
+
+    needs = [*(output.step for output in outputs.values()), *filter(None, [made.bundle])]
+    return Contents(list(dict.fromkeys(needs)), files, made.manifest)
+
+
+def _weights(program: Output, imported: Step, slots: Sequence[int] | None) -> Action:
+    names = imported.result.facts["weights"]
+    inputs, labels = {program.name: program.digest}, {program.name: "the weights program"}
+    for own, slot in enumerate(range(len(names)) if slots is None else slots):
+        inputs[f"weight/{own}"], labels[f"weight/{own}"] = imported[f"weight/{slot}"], names[slot]
+    return Action.of("weights", inputs, {}, labels=labels)

@@ -1,0 +1,101 @@
+"""The steps that ask backends what they can run, and build a part of a model for each."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+
+from ngbuild.errors import BuildError, GraphError
+from ngbuild.tasks.action import Action
+from ngbuild.tasks.backends import Backend, Output
+from ngbuild.tasks.lowering import Contents, Passes, lower
+from ngbuild.tasks.step import Site, Step
+from ngbuild.tasks.store import Result
+from ngbuild.tasks.targets import Split
+
+
+class _Asking(Step):
+    """No pass sees names, so its errors get them back here."""
+
+    def __init__(self, name: str, passes: Passes, split: Split, imported: Step) -> None:
+        needs = list(dict.fromkeys([passes.module.step, imported]))
+        super().__init__("pass", (*passes.path, name), needs, where=split.where)
+        self._module, self._split, self._imported = passes.module, split, imported
+        self._function, self._target = f"partition:{name}", passes.path[-1]
+
+    def identify(self, site: Site) -> Action:
+        choosy = {n: b for n, b in self._split.backends.items() if not b.takes_every_op}
+        inputs = {"module": self._module.digest}
+        if self._split.pins:
+            inputs |= {name: self._imported[name] for name in ("nodes", "operators")}
+        options = {
+            "order": list(self._split.backends),
+            "backends": {name: backend.identity for name, backend in choosy.items()},
+            # As lists, since a later pattern overrides an earlier one, and keys sort mappings.
+            "pins": {kind: list(pins.items()) for kind, pins in self._split.pins.items()},
+        }
+        labels = {"module": "the graph", "nodes": "node names"}
+        loads = sorted({backend.module for backend in choosy.values()})
+        return Action.of(self._function, inputs, options, labels=labels, loads=loads)
+
+    def execute(self, site: Site, action: Action) -> Result:
+        try:
+            return super().execute(site, action)
+        except GraphError as error:
+            names = json.loads(site.store.blob(self._imported["nodes"]).read_bytes())
+            text = re.sub(r"(?<= in node )#(\d+)", lambda m: repr(names[int(m[1])]), str(error))
+            if "cpu" not in self._split.backends and not self._split.pins:
+                text += (
+                    "\nto run the rest on another backend, build for a target that lists one, "
+                    f"such as {'+'.join(self._split.backends)}+cpu"
+                )
+            raise BuildError(text) from None
+
+
+class _Partition(_Asking):
+    def lookup(self, site: Site, action: Action) -> Result | None:
+        result = super().lookup(site, action)
+        return result and self._announced(site, result)
+
+    def execute(self, site: Site, action: Action) -> Result:
+        return self._announced(site, super().execute(site, action))
+
+    def _announced(self, site: Site, result: Result) -> Result:
+        for text in result.facts["notices"]:
+            site.say(f"{self.model} for {self._target}: {text}")
+        return result
+
+
+def add_check(passes: Passes, name: str, backend: Backend, imported: Step) -> None:
+    """Nothing falls back unasked: the build fails unless the backend takes every node."""
+    if not backend.takes_every_op:
+        passes.module = Output(_Asking("check", passes, Split({name: backend}), imported), "module")
+
+
+def split_contents(passes: Passes, split: Split, imported: Step) -> Contents:
+    partition = _Partition("partition", passes, split, imported)
+    passes.module = Output(partition, "module")
+    parts: list[Contents] = []
+
+    def fan_out() -> list[Step]:
+        parts.clear()
+        for number, part in enumerate(partition.result.facts["parts"]):
+            path = (*passes.path, f"part{number}-{part['backend']}")
+            own = Passes(passes.spec, path, Output(partition, f"part/{number}"))
+            parts.append(lower(own, split.backends[part["backend"]], imported, part["slots"]))
+        return [step for part in parts for step in part.needs]
+
+    def describe() -> Action:
+        manifests: Sequence[Mapping[str, object]] = [part.manifest for part in parts]
+        return Action.of("link_parts", {"routes": partition["routes"]}, {"manifests": manifests})
+
+    def files() -> dict[str, str]:
+        return {"parts": link["parts"]} | {
+            f"{role}/part{number}": digest
+            for number, part in enumerate(parts)
+            for role, digest in part.files().items()
+        }
+
+    link = Step("link", passes.path, [partition], describe, fan_out)
+    return Contents([link], files, {"backend": "split"})
