@@ -2,7 +2,7 @@
 PYTHON ?= python3
 
 EXTRAS_demo = demo
-EXTRAS_test = test,cuda
+EXTRAS_test = test,cuda,remote
 
 .PHONY: demo test
 

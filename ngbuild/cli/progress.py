@@ -12,11 +12,13 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TextIO
 
 from ngbuild.tasks.build import Listener, Outcome
+from ngbuild.tasks.remote.news import Traffic
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 _MOST_ERRORS = 10  # one fault in a generator can fail every kernel
+_TRAFFIC_EVERY = 5  # seconds between lines about transfers
 
 
 class Quiet(Listener):
@@ -24,12 +26,17 @@ class Quiet(Listener):
 
     def __init__(self) -> None:
         self.counts = Counter[str]()
+        self._statuses: dict[str, str] = {}
+        self._traffic = Traffic()
         self._started = time.perf_counter()
         self._errors: set[str] = set()
         self._lock = threading.RLock()
 
     def finish(self, outcome: Outcome) -> None:
         with self._lock:
+            if earlier := self._statuses.get(outcome.name):
+                self.counts[earlier] -= 1
+            self._statuses[outcome.name] = outcome.status
             self.counts[outcome.status] += 1
             if outcome.error and outcome.reason not in self._errors:
                 self._errors.add(outcome.reason)
@@ -39,13 +46,29 @@ class Quiet(Listener):
     def say(self, text: str) -> None:
         self._print(text, sys.stderr)
 
+    def warn(self, text: str, is_error: bool) -> None:
+        self._print(f"{'error' if is_error else 'warning'}: {text}", sys.stderr)
+
+    def transfer(self, traffic: Traffic) -> None:
+        self._traffic = traffic
+
     def close(self) -> None:
         """Take down whatever is not to stay on the screen."""
 
     def summary(self) -> str:
-        statuses = ["ran", "cached", *(["failed"] if self.counts["failed"] else [])]
-        counts = "".join(f"{self.counts[status]} {status}, " for status in statuses)
-        return f"{counts}{time.perf_counter() - self._started:.1f} s"
+        statuses = ["ran", "cached", *(s for s in ("remote", "failed") if self.counts[s])]
+        parts = [f"{self.counts[status]} {status}" for status in statuses]
+        moved = {"downloaded": self._traffic.downloaded, "uploaded": self._traffic.uploaded}
+        parts += [f"{in_units(count)} {verb}" for verb, count in moved.items() if count]
+        return ", ".join([*parts, f"{time.perf_counter() - self._started:.1f} s"])
+
+    def _transfers(self) -> str:
+        """Describe those under way."""
+        down, up, to_download, to_upload = self._traffic
+        ways = [("downloaded", down, to_download), ("uploaded", up, to_upload)]
+        return ", ".join(
+            f"{verb} {in_units(n)} of {in_units(of)}" for verb, n, of in ways if n < of
+        )
 
     def _print(self, text: str, file: TextIO) -> None:
         with self._lock, suppress(BrokenPipeError):  # a reader that left must not fail a task
@@ -53,19 +76,32 @@ class Quiet(Listener):
 
 
 class Lines(Quiet):
-    """Adds a line for each task that ran."""
+    """Adds a line for each task that ran, and one now and then during long transfers."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._quiet_since = time.monotonic()
 
     def finish(self, outcome: Outcome) -> None:
         super().finish(outcome)
         if outcome.status == "ran":
-            self._print(f"{outcome.name}  {outcome.seconds:.2f} s  {outcome.reason}", sys.stdout)
+            line = f"{outcome.name}  {outcome.seconds:.2f} s  {outcome.reason}"
+            self._print(f"{line}  on {outcome.worker}" if outcome.worker else line, sys.stdout)
+
+    def transfer(self, traffic: Traffic) -> None:
+        if not self._transfers():
+            self._quiet_since = time.monotonic()
+        super().transfer(traffic)
+        if time.monotonic() - self._quiet_since > _TRAFFIC_EVERY and (text := self._transfers()):
+            self._quiet_since = time.monotonic()
+            self._print(text, sys.stdout)
 
     def say(self, text: str) -> None:
         self._print(text, sys.stdout)
 
 
 class Live(Lines):
-    """Adds a bar with the running tasks. rich is not even imported unless a task runs."""
+    """Adds a bar with the running tasks and transfers. Without any, rich is not even imported."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -80,9 +116,12 @@ class Live(Lines):
     def start(self, name: str) -> None:
         with self._lock:
             self._running.append(name)
-            if self._bar is None and not self._is_closed:
-                self._bar = _new_bar()
-            self._update()
+            self._show()
+
+    def transfer(self, traffic: Traffic) -> None:
+        with self._lock:
+            Quiet.transfer(self, traffic)
+            self._show()
 
     def finish(self, outcome: Outcome) -> None:
         with self._lock:
@@ -98,10 +137,15 @@ class Live(Lines):
                 self._bar.stop()
             self._bar, self._is_closed = None, True
 
+    def _show(self) -> None:
+        if self._bar is None and not self._is_closed:
+            self._bar = _new_bar()
+        self._update()
+
     def _update(self) -> None:
         if self._bar:
             (task,) = self._bar.task_ids
-            done, running = self.counts.total(), "  ".join(self._running)
+            done, running = self.counts.total(), "  ".join([self._transfers(), *self._running])
             self._bar.update(task, total=self._total, completed=done, description=running)
 
     def _print(self, text: str, file: TextIO) -> None:
@@ -136,6 +180,11 @@ def _new_bar() -> Progress:
 def printable(text: str) -> str:
     """Names come from models, and must not be able to send commands to a terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def in_units(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 4)
+    return f"{count / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{count} B"
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

@@ -21,6 +21,8 @@ from ngbuild.tasks.action import Action
 from ngbuild.tasks.step import Site, Step
 from ngbuild.tasks.store import Result, Store, locked
 
+_FILE_NAME = re.compile(r"\w[\w.-]*")
+
 
 class Package(Step):
     """With no `folder`, it only works out what the artifact holds."""
@@ -43,8 +45,13 @@ class Package(Step):
             return None
         return result
 
+    def accepts(self, result: Result) -> bool:
+        return MANIFEST in result.outputs and all(map(_FILE_NAME.fullmatch, result.outputs))
+
     def execute(self, site: Site, action: Action) -> Result:
-        result = super().lookup(site, action) or super().execute(site, action)
+        result = super().lookup(site, action)
+        if not result or not site.store.download(result.outputs.values()):
+            result = super().execute(site, action)
         if self.folder:
             publish(site.store, result.outputs, self.folder)
         return result
@@ -64,7 +71,7 @@ def publish(store: Store, contents: Mapping[str, str], folder: Path) -> None:
 
     An old file is never written into, as a running process may have it mapped.
     """
-    if wrong := [name for name in contents if not re.fullmatch(r"\w[\w.-]*", name)]:
+    if wrong := [name for name in contents if not _FILE_NAME.fullmatch(name)]:
         raise BuildError(f"an artifact cannot hold a file named {wrong[0]!r}")
     folder.mkdir(parents=True, exist_ok=True)
     if folder.is_symlink() and _listing(folder) and not (folder / MANIFEST).exists():

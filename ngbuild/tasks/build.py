@@ -3,30 +3,42 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import time
 import traceback
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from ngbuild.errors import BuildError, NgbuildError, PipelineError
 from ngbuild.tasks import code, upkeep
+from ngbuild.tasks.action import Action
+from ngbuild.tasks.cluster import MOST_JOBS, Cluster
 from ngbuild.tasks.files import describe_os_error
 from ngbuild.tasks.history import History
 from ngbuild.tasks.pool import CodeChangedError, Pool
+from ngbuild.tasks.remote.news import News, Traffic
+from ngbuild.tasks.remote.settings import RemoteSettings
+from ngbuild.tasks.remote.store import BackedStore
 from ngbuild.tasks.step import Site, Stage, Step
-from ngbuild.tasks.store import open_store
+from ngbuild.tasks.store import Result, open_store
 from ngbuild.tasks.timeline import save_timelines
 
 # The last two are predictions: a task may run if it waits for one that would.
-Status = Literal["ran", "cached", "failed", "would run", "may run"]
+Status = Literal["ran", "cached", "remote", "failed", "would run", "may run"]
 
-_FOUND = "found in the store"
+_REASONS: dict[Status, str] = {
+    "cached": "found in the store",
+    "remote": "found in the remote store",
+}
+_LOST = "its result could not be downloaded"
+_FEWEST_WITH_REMOTE = 8  # jobs under way
 _MOST_JOBS = 16  # by default; more workers would spend longer starting than compiling
 
 
@@ -45,10 +57,11 @@ class Outcome:
     reason: str
     error: NgbuildError | None = None
     ended: float = field(default_factory=time.monotonic)
+    worker: str | None = None  # its address, if the task ran on a cluster
 
 
 class Listener:
-    """Hears how a build goes, from any of its threads. This one says nothing."""
+    """Hears how a build goes, from any of its threads. This one only logs warnings."""
 
     def expect(self, count: int) -> None:
         """So many more tasks have become known."""
@@ -57,14 +70,29 @@ class Listener:
         """A task has begun to run."""
 
     def finish(self, outcome: Outcome) -> None:
-        """A task has ended, or was found in the store."""
+        """A task has ended, or was found in a store. One that was found may run after all."""
 
     def say(self, text: str) -> None:
         """There is something that the user should know."""
 
+    def warn(self, text: str, is_error: bool) -> None:
+        """The remote store has a fault. An error is also among those of the build."""
+        if not is_error:
+            import logging
+
+            logging.getLogger("ngbuild").warning("%s", text)
+
+    def transfer(self, traffic: Traffic) -> None:
+        """Bytes have moved to or from the remote store."""
+
 
 def default_jobs() -> int:
     return min(len(os.sched_getaffinity(0)), _MOST_JOBS)
+
+
+def jobs_under_way(jobs: int, remote: RemoteSettings) -> int:
+    """Only `jobs` work at a time, but more can wait for a remote store to answer."""
+    return max(jobs, _FEWEST_WITH_REMOTE if remote.url else 0)
 
 
 class Build:
@@ -73,17 +101,31 @@ class Build:
     ) -> None:
         self.site = site
         self.listener = listener
-        self.jobs = jobs
+        self.jobs = jobs_under_way(jobs, site.store.settings)
         self.history = History(site.store, project)
         self.outcomes: dict[Step, Outcome] = {}
         self._mode = mode
         self._slots = threading.Semaphore(jobs)
         self._seconds = defaultdict[Step, float](float)
         self._key_locks: dict[str, threading.Lock] = {}
+        self._makers: dict[str, Step] = {}  # of the blobs of steps that did not run
+        self._remaking: dict[str, threading.RLock] = {}
+        self._remade: set[str] = set()
+        site.store.remake = self._remake
 
     @property
     def errors(self) -> list[NgbuildError]:
-        return [outcome.error for outcome in self.outcomes.values() if outcome.error]
+        failures = [outcome.error for outcome in list(self.outcomes.values()) if outcome.error]
+        return [*failures, *map(BuildError, self.faults if self.site.store.settings.strict else ())]
+
+    @property
+    def faults(self) -> list[str]:
+        """What was wrong with the remote store."""
+        return self.site.store.news.faults
+
+    @property
+    def traffic(self) -> Traffic:
+        return self.site.store.news.traffic
 
     def is_cached(self, step: Step) -> bool:
         """Finish a step if that takes no work."""
@@ -91,7 +133,7 @@ class Build:
             if all(need.done for need in step.needs) and (action := step.identify(self.site)):
                 step.action, step.done = action, step.lookup(self.site, action)
         if step.done:
-            self._report(step, "cached", _FOUND)
+            self._report(step, *self._found(step))
         return step.done is not None
 
     def run(self, step: Step) -> bool:
@@ -120,22 +162,58 @@ class Build:
                 )
             return "may run", f"if {waiting[0]} gives a new result"
         if (action := step.action or step.identify(self.site)) is None:
-            with self._slots, self._timed(step):
+            with self.site.pool.turn(None), self._slots, self._timed(step):
                 step.prepare(self.site)
             action = step.identify(self.site)
             assert action is not None
         step.action = action
         # Models and targets have work in common. One step does it, and the others find it done.
         with self._key_locks.setdefault(action.key, threading.Lock()):
-            step.done = step.lookup(self.site, action)
+            step.done = step.lookup(self.site, action) or self._fetch(step, action)
             if step.done:
-                return "cached", _FOUND
+                return self._found(step)
             reason = self.history.reason(step, action)
             if not explaining or step.stage == "import":
-                with self._slots, self._timed(step):
+                with self.site.pool.turn(action), self._slots, self._timed(step):
                     self.listener.start(step.name)
                     step.done = step.execute(self.site, action)
             return "would run" if explaining else "ran", reason
+
+    def _fetch(self, step: Step, action: Action) -> Result | None:
+        """Ask the remote, unless the store has the result and the step wants more than that."""
+        store = self.site.store
+        with self._timed(step):
+            if not store.settings.url or store.lookup(action.key):
+                return None
+            is_fetched = store.fetch_entry(action.key, step.accepts)
+            return step.lookup(self.site, action) if is_fetched else None
+
+    def _found(self, step: Step) -> tuple[Status, str]:
+        assert step.action
+        # Many steps pass an input on unchanged. Running those again would not bring it back.
+        for digest in set(step.result.outputs.values()).difference(step.action.inputs.values()):
+            self._makers.setdefault(digest, step)
+        status: Status = "remote" if step.action.key in self.site.store.fetched else "cached"
+        return status, _REASONS[status]
+
+    def _remake(self, digest: str) -> None:
+        """Run the step whose blob cannot be downloaded, which may find its own inputs lost too.
+
+        It takes no slot, as the step that needs the blob holds one and waits. Nor can two threads
+        wait for each other: a maker's inputs were all made by steps that finished before it.
+        """
+        if not (step := self._makers.get(digest)) or not (action := step.action):
+            return
+        with self._remaking.setdefault(action.key, threading.RLock()):
+            if action.key not in self._remade:
+                self._remade.add(action.key)
+                self.listener.start(step.name)
+                with self._timed(step):
+                    step.execute(self.site, action)
+                self._report(step, "ran", _LOST)
+        # Later steps were keyed on the old result, and a mixture of the two could be wrong.
+        if not self.site.store.find(digest):
+            raise BuildError(f"{step.name} did not give the result that was lost: build again")
 
     @contextmanager
     def _timed(self, step: Step) -> Iterator[None]:
@@ -149,9 +227,12 @@ class Build:
     def _report(
         self, step: Step, status: Status, reason: str, error: NgbuildError | None = None
     ) -> None:
-        seconds = self._seconds[step]
-        self.outcomes[step] = Outcome(step.name, step.stage, status, seconds, reason, error)
-        self.listener.finish(self.outcomes[step])
+        outcome = Outcome(step.name, step.stage, status, self._seconds[step], reason, error)
+        visit = step.action and self.site.pool.visits.get(step.action.key)
+        if visit and status in ("ran", "failed"):
+            outcome = replace(outcome, worker=visit.worker, seconds=visit.seconds)
+        self.outcomes[step] = outcome
+        self.listener.finish(outcome)
 
 
 def _as_reported(exception: Exception, step: Step) -> NgbuildError:
@@ -166,19 +247,40 @@ def _as_reported(exception: Exception, step: Step) -> NgbuildError:
 
 @contextmanager
 def building(
-    project: Path | None, listener: Listener, jobs: int | None = None, mode: Mode = Mode.BUILD
+    project: Path | None,
+    listener: Listener,
+    jobs: int | None = None,
+    mode: Mode = Mode.BUILD,
+    *,
+    cluster: Cluster | None = None,
+    remote: RemoteSettings | None = None,
 ) -> Iterator[Build]:
-    """Open the store for a build. Afterwards stop what still runs, and keep the store in bounds."""
-    cap = upkeep.size_cap()
+    """Open the store for a build. Afterwards stop what still runs, and keep the store in bounds.
+
+    Without `remote`, the environment says which to use. Only a BUILD writes to it.
+    """
+    cap, remote = upkeep.size_cap(), remote or RemoteSettings().overridden()
+    if mode is not Mode.BUILD:
+        remote = replace(remote, read_only=True)
     if project:
         code.forget()  # it may have passes of its own, which its user is editing
-    if os.environ.get("NGBUILD_REMOTE"):
-        listener.say("NGBUILD_REMOTE is ignored: shared stores are not implemented yet")
     with ExitStack() as stack:
-        store = stack.enter_context(open_store(read_only=mode is not Mode.BUILD))
+        local = stack.enter_context(open_store(read_only=mode is not Mode.BUILD))
+        news = News(partial(listener.warn, is_error=remote.strict), listener.transfer)
+        store = BackedStore(local.layers, remote, news)
+        # Ctrl-C does not wait for uploads. Under doit it is in flight, but not thrown in here.
+        stack.callback(lambda: store.close(wait=not isinstance(sys.exception(), KeyboardInterrupt)))
         if mode is Mode.BUILD and len(store.layers) > 1:
             listener.say(f"{store.layers[1].parent} is read-only, so new results will not be kept")
-        site = Site(store, Pool(store, listener.say), listener.say)
+        pool = Pool(store, listener.say)
+        if cluster:
+            from ngbuild.tasks.cluster.pool import ClusterPool
+
+            pool, jobs = (
+                ClusterPool(store, listener.say, cluster, default_jobs()),
+                jobs or MOST_JOBS,
+            )
+        site = Site(store, pool, listener.say)
         build = Build(site, project, listener, jobs or default_jobs(), mode)
         try:
             yield build

@@ -63,10 +63,15 @@ def compile(
         scheduler.run(build, [goal])
         if build.errors:
             raise build.errors[0]
+        store = build.site.store
+        store.gather(goal.result.outputs.values())
         # A loaded model holds its files open, so it outlives this folder and the store.
-        with tempfile.TemporaryDirectory(dir=build.site.store.drafts) as folder:
-            publish(build.site.store, goal.result.outputs, Path(folder))
-            return runtime.load(folder, threads=threads)
+        with tempfile.TemporaryDirectory(dir=store.drafts) as folder:
+            publish(store, goal.result.outputs, Path(folder))
+            model = runtime.load(folder, threads=threads)
+    if build.errors:  # of a strict remote, whose uploads have only now ended
+        raise build.errors[0]
+    return model
 
 
 def _source(source: object, folder: Path) -> Source:

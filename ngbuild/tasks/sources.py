@@ -6,7 +6,11 @@ Its outputs are `module`, `nodes` (their names) and `weight/SLOT`. Its facts are
 
 from __future__ import annotations
 
+import os
+import posixpath
+import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +23,10 @@ from ngbuild.tasks.step import Site, Step
 from ngbuild.tasks.store import Result, Store, default_root, name_of
 
 _ATTEMPTS = 3
+# How protobuf spells the entry of an ONNX tensor that names its file, up to the name's length.
+_LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x1f])")
+_LONGEST_LOCATION = 5000
+_BLOCK = 4 << 20
 
 
 def import_step(spec: ModelSpec, refresh: bool) -> Step:
@@ -54,8 +62,8 @@ def _options(spec: ModelSpec) -> dict[str, Any]:
 class _FileImport(Step):
     """Its key holds every file that the frontend reads.
 
-    Which those are follows from the first file and the options, so a note under their key lists
-    the others. Without the note there is no hit, as results are recorded under whole keys only.
+    Which those are follows from the first file, so it is searched for their names, and a note keeps
+    the list. A wrong list can only cost a miss, as results are recorded under whole keys only.
     """
 
     def __init__(self, spec: ModelSpec, path: Path) -> None:
@@ -65,21 +73,32 @@ class _FileImport(Step):
 
     def identify(self, site: Site) -> Action | None:
         first = self._first(site.store)
-        return self._whole(site.store, first, site.store.use("notes", first.key) or ())
+        if (others := site.store.use("notes", first.key)) is None:
+            is_onnx = first.options["frontend"].endswith(".onnx")
+            others = _external_data(self._path) if is_onnx else []
+            site.store.note("notes", first.key, others)
+        return self._whole(site.store, first, others)
+
+    def accepts(self, result: Result) -> bool:
+        lists = [result.facts.get(kind) for kind in ("inputs", "outputs", "weights")]
+        return (
+            all(isinstance(x, list) and all(isinstance(name, str) for name in x) for x in lists)
+            and {"module", "nodes", *weight_labels(result)} <= result.outputs.keys()
+        )
 
     def execute(self, site: Site, action: Action) -> Result:
         for _ in range(_ATTEMPTS):
             result = site.pool.run(action)
-            first, others = (
-                replace(self._first(site.store), code=action.code),
-                result.facts["files"],
-            )
+            first = replace(self._first(site.store), code=action.code)
+            listed = [name.removeprefix("file/") for name in action.inputs if name != "source"]
+            is_same = first.inputs["source"] == action.inputs["source"]
+            others = sorted({*result.facts["files"], *(listed if is_same else ())})
             before, action = action, self._whole(site.store, first, others)
             # Only a digest that held before and after is surely that of what was read. So a file
-            # that no note listed costs a second import.
+            # that the search missed costs a second import.
             if all(before.inputs.get(name) == digest for name, digest in action.inputs.items()):
                 site.store.remember(action.key, result)
-                if others:
+                if others != listed:
                     site.store.note("notes", first.key, others)
                 self.action = action
                 return result
@@ -103,6 +122,20 @@ class _FileImport(Step):
             except OSError:
                 inputs[f"file/{name}"] = ""  # the frontend will say what is wrong with it
         return replace(first, inputs=inputs, labels=labels)
+
+
+def _external_data(path: Path) -> list[str]:
+    """The files in its folder that an ONNX model seems to name. Parsing it would take a worker."""
+    names, tail = set(), b""
+    with suppress(OSError), path.open("rb") as file:
+        while block := file.read(_BLOCK):
+            data = tail + block
+            for match in _LOCATION.finditer(data):
+                length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(match[1]))
+                if len(name := data[match.end() : match.end() + length]) == length:
+                    names.add(posixpath.normpath(os.fsdecode(name).replace("\\", "/")))
+            tail = data[-_LONGEST_LOCATION:]
+    return sorted(n for n in names if n.isprintable() and not n.startswith(("/", "../")))
 
 
 def _frontend(path: Path) -> str:
@@ -173,6 +206,11 @@ class _LiveImport(Step):
             return None
         labels = {"module": "the graph", "nodes": "node names", **weight_labels(self._made)}
         return Action("", Code({}), self._made.outputs, {"names": self._made.facts}, labels=labels)
+
+    def accepts(self, result: Result) -> bool:
+        made = self._made
+        assert made is not None
+        return name_of(result.outputs, result.facts) == name_of(made.outputs, made.facts)
 
     def prepare(self, site: Site) -> None:
         source, project = self._spec.source, self._spec.project

@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ngbuild.errors import BuildError
 from ngbuild.tasks.action import Action
 from ngbuild.tasks.pool import Pool
-from ngbuild.tasks.store import Result, Store
+from ngbuild.tasks.remote.store import BackedStore
+from ngbuild.tasks.store import Result
 
 Stage = Literal["import", "pass", "emit", "compile", "weights", "link", "package"]
 
@@ -17,7 +19,7 @@ Stage = Literal["import", "pass", "emit", "compile", "weights", "link", "package
 class Site:
     """What steps work with."""
 
-    store: Store
+    store: BackedStore
     pool: Pool
     say: Callable[[str], None]
 
@@ -58,6 +60,8 @@ class Step:
 
     def __getitem__(self, output: str) -> str:
         """The digest of one of its outputs."""
+        if output not in self.result.outputs:
+            raise BuildError(f"the result of {self.name} lacks its output {output!r}")
         return self.result.outputs[output]
 
     def identify(self, site: Site) -> Action | None:
@@ -70,7 +74,12 @@ class Step:
     def lookup(self, site: Site, action: Action) -> Result | None:
         return site.store.lookup(action.key)
 
+    def accepts(self, result: Result) -> bool:
+        """Whether a result that a remote store offers has the form of this step's."""
+        return True
+
     def execute(self, site: Site, action: Action) -> Result:
+        site.store.gather(action.inputs.values())
         result = site.pool.run(action)
         site.store.remember(action.key, result)
         return result

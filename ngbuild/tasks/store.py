@@ -25,8 +25,8 @@ from ngbuild.tasks import files
 
 FORMAT = "v1"  # the folder that holds this layout
 BLOCK = 4096  # the least that a file takes of a disk
+DIGEST = re.compile(r"[0-9a-f]{64}")
 _SMALL = 64 * 1024  # up to here, hashing a file is as quick as looking up its stamp
-_DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class Store:
         return self.root / f"{kind}/{name[:2]}/{name}"
 
     def _candidates(self, kind: str, name: str) -> list[Path]:
-        if not _DIGEST.fullmatch(name):  # so that no record can name a path
+        if not DIGEST.fullmatch(name):  # so that no record can name a path
             return []
         return [layer / f"{kind}/{name[:2]}/{name}" for layer in self.layers]
 

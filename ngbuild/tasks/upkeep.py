@@ -6,8 +6,10 @@ Builds hold a shared lock on it, and whatever removes good files holds an exclus
 from __future__ import annotations
 
 import fcntl
+import math
 import os
 import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -22,6 +24,7 @@ _EVICTABLE = ("actions", "notes", "stamps")
 _RECORDS = (*_EVICTABLE, "pins")
 _OPENING = b"total "  # a ledger that does not start with one is incomplete
 _LONGEST_LEDGER = 2000  # lines
+_AGES = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
 _HEADROOM = 0.8  # shrinking to the cap itself would mean shrinking after every build
 
 
@@ -38,6 +41,15 @@ def parse_size(text: str) -> int:
     if not match:
         raise PipelineError(f"{text!r} is not a size: write one such as 500M or 20G")
     return int(float(match[1]) * (1 << 10 * " KMGT".index(match[2] or " ")))
+
+
+def parse_age(text: str) -> float:
+    """Read a time such as 12h or 30 days, as seconds."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]+)", text.strip().lower())
+    for unit, seconds in _AGES.items():
+        if match and match[2] in (unit[0], unit[:3], unit, f"{unit}s"):
+            return float(match[1]) * seconds
+    raise PipelineError(f"{text!r} is not an age: write one such as 12h, 30d or 8w")
 
 
 def size_cap() -> int:
@@ -60,7 +72,9 @@ def damaged(store: Store) -> list[Path]:
     for kind in _RECORDS:
         for path in _listing(store, kind):
             record = store.read(kind, path.name)
-            blobs = record["outputs"].values() if record and kind == "actions" else ()
+            # The blobs of a record that was fetched need not have been downloaded.
+            is_whole = record and kind == "actions" and "fetched" not in record
+            blobs = record["outputs"].values() if is_whole else ()
             if record is None or any(
                 blob in lost or not store.path("blobs", blob).exists() for blob in blobs
             ):
@@ -80,8 +94,12 @@ def exclusively(store: Store, on_wait: Callable[[], None]) -> Iterator[None]:
         yield
 
 
-def shrink(store: Store, size: int) -> None:
-    """Keep the most recently used records that fit in `size` with their blobs. Needs the lock."""
+def shrink(store: Store, size: int, age: float = math.inf) -> None:
+    """Keep the records last used within `age` seconds, as many as fit in `size` with their blobs.
+
+    Needs the lock.
+    """
+    oldest = time.time() - age
     blobs = _listing(store, "blobs")
     records = [(p, kind, s) for kind in _EVICTABLE for p, s in _listing(store, kind).items()]
     records.sort(key=lambda record: record[2].st_mtime_ns, reverse=True)
@@ -94,7 +112,7 @@ def shrink(store: Store, size: int) -> None:
         )
         new = [blob for blob in needed if blob in blobs and blob not in kept]
         cost = _size(stat) + sum(_size(blobs[blob]) for blob in new)
-        if total + cost <= size:
+        if total + cost <= size and stat.st_mtime >= oldest:
             kept.update(new)
             total += cost
         else:
