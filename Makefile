@@ -2,7 +2,7 @@
 PYTHON ?= python3
 
 EXTRAS_demo = demo
-EXTRAS_test = test,cuda,remote
+EXTRAS_test = test,cuda,opencl,remote
 
 .PHONY: demo test
 

@@ -12,6 +12,8 @@ class GpuTarget:
     warp: int = 32  # threads that can exchange registers; 1 if none can
     block_threads: int = 256  # the most that a block gets: a power of two
     block_memory: int = 48 * 1024  # bytes that the threads of a block share
+    # Whether a block may branch around a barrier. PoCL would compile all that follows it twice.
+    skips_barriers: bool = True
     has_float64: bool = True
     converts_float16: bool = False  # whether its dialect does, to and from float32
 
@@ -30,7 +32,9 @@ TARGETS = {
 }
 
 # With the limits that nearly every OpenCL device meets, and the size of a modest GPU.
-OPENCL = GpuTarget("opencl", 32, 64, warp=1, block_memory=32 * 1024, converts_float16=True)
+OPENCL = GpuTarget(
+    "opencl", 32, 64, warp=1, block_memory=32 * 1024, skips_barriers=False, converts_float16=True
+)
 
 
 def newest_for(capability: tuple[int, int]) -> str:

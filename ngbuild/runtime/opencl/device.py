@@ -21,10 +21,9 @@ class Device:
 
     @classmethod
     def open(cls, wanted: int | str | None = None) -> Device:
-        driver.refuse_after_fork()
+        number = driver.choose(found := driver.devices(), wanted)
         with cls._opening:
-            found = driver.devices()
-            if (number := driver.choose(found, wanted)) not in cls._opened:
+            if number not in cls._opened:
                 cls._opened[number] = cls(number, found[number])
             return cls._opened[number]
 
@@ -33,6 +32,7 @@ class Device:
         self.name: str = handle.name.strip()
         self.limits = Limits.of(handle)
         self._lock = threading.RLock()
+        driver.keep_after_fork(self)
         with self.current():
             self.context = self.cl.Context([handle])
             self.queue = self.cl.CommandQueue(self.context)
@@ -58,21 +58,10 @@ class Device:
                     ) from None
                 raise ArtifactError(f"OpenCL failed on {self.name}: {error}") from None
 
-    def upload(self, data: Any, purpose: str) -> Any:
+    def upload(self, data: Any) -> Any:
         """A buffer that kernels only read."""
-        flags, size = self.cl.mem_flags, memoryview(data).nbytes
-        self._require_room(size, purpose)
-        data = data if size else bytes(1)
-        return self.cl.Buffer(self.context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=data)
+        flags = self.cl.mem_flags.READ_ONLY | self.cl.mem_flags.COPY_HOST_PTR
+        return self.cl.Buffer(self.context, flags, hostbuf=data if len(data) else bytes(1))
 
-    def allocate(self, size: int, purpose: str) -> Any:
-        self._require_room(size, purpose)
+    def allocate(self, size: int) -> Any:
         return self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, size)
-
-    def _require_room(self, size: int, purpose: str) -> None:
-        if size > (most := self.handle.max_mem_alloc_size):
-            raise DeviceMemoryError(
-                f"{self.name} allocates at most {most:,} bytes at once, and {purpose} take "
-                f"{size:,}: choose another device, build the model for smaller inputs, or split "
-                "it between backends"
-            )

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -15,6 +18,7 @@ DEVICE_VARIABLE = "NGBUILD_OPENCL_DEVICE"
 _PATIENCE = 10  # seconds for a driver to move four bytes
 
 _process: int | None = None  # that started the driver
+_holders: weakref.WeakSet[object] = weakref.WeakSet()
 
 
 def has_started() -> bool:
@@ -24,6 +28,19 @@ def has_started() -> bool:
 def refuse_after_fork() -> None:
     if _process not in (None, os.getpid()):
         raise _forked("OpenCL does not work")
+
+
+def keep_after_fork(holder: object) -> None:
+    """A forked process must never free what this holds: the driver's objects are its parent's."""
+    _holders.add(holder)
+
+
+def _leak() -> None:
+    for holder in _holders:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
+
+
+os.register_at_fork(after_in_child=_leak)
 
 
 def _forked(symptom: str) -> ArtifactError:
@@ -54,17 +71,18 @@ def library() -> Any:
 def _require_an_answer(cl: Any) -> None:
     """Other code may have started PoCL before a fork, which then waits for threads that it lost."""
 
-    def ask() -> None:
-        for device in _devices_of(cl):
-            if device.type & cl.device_type.CPU:
-                queue = cl.CommandQueue(cl.Context([device]))
-                buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 4)
-                cl.enqueue_copy(queue, buffer, bytes(4))
+    def ask(device: Any) -> None:
+        with suppress(cl.Error):
+            context = cl.Context([device])
+            buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
+            cl.enqueue_copy(cl.CommandQueue(context), buffer, bytes(4))
 
-    (thread := threading.Thread(target=ask, daemon=True)).start()
-    thread.join(_PATIENCE)
-    if thread.is_alive():
-        raise _forked("OpenCL does not answer, as happens")
+    for device in _devices_of(cl):
+        if device.type & cl.device_type.CPU:
+            (thread := threading.Thread(target=ask, args=[device], daemon=True)).start()
+            thread.join(_PATIENCE)
+            if thread.is_alive():
+                raise _forked("OpenCL does not answer, as happens")
 
 
 def _devices_of(cl: Any) -> list[Any]:
@@ -81,14 +99,17 @@ def _devices_of(cl: Any) -> list[Any]:
 def devices() -> list[Any]:
     global _process
     refuse_after_fork()
-    cl = library()
-    if not (found := _devices_of(cl)):
+    before, _process = _process, os.getpid()  # from now, as another thread may fork at any time
+    try:
+        if found := _devices_of(library()):
+            return found
         raise ArtifactError(
             "this machine has no OpenCL device: install your GPU's driver, or PoCL to run on the "
             "CPU (apt install pocl-opencl-icd)"
         )
-    _process = os.getpid()
-    return found
+    except ArtifactError:
+        _process = before
+        raise
 
 
 def choose(found: Sequence[Any], wanted: int | str | None) -> int:

@@ -14,6 +14,7 @@ import numpy as np
 from ngbuild.ir.plan import Copy, Launch, Routine
 from ngbuild.runtime.arrays import Array
 from ngbuild.runtime.launches import FAULT_SIZE, Launches, Layout, WorkArea, unroll
+from ngbuild.runtime.opencl import driver
 from ngbuild.runtime.opencl.device import Device
 
 _WEIGHTS = -(1 << 63)  # the sign bit marks a place in the weights
@@ -33,13 +34,14 @@ class Engine:
     ) -> None:
         """`kernels` are pyopencl's, by the names of their functions."""
         self._cl, self._launches, self._kernels = device.cl, launches, kernels
+        driver.keep_after_fork(self)
         self._area = WorkArea(launches)
-        self._weights = device.upload(weights, "the weights")
-        self._work = device.allocate(self._area.size, WorkArea.PURPOSE)
+        self._weights = device.upload(weights)
+        self._work = device.allocate(self._area.size)
         self._places: list[int] = []
         self.steps: dict[int, Launch] = {}  # by their first places, as kernels report faults
         self.commands = list(map(self._commands, launches.plan.variants, self._area.layouts))
-        self._table = device.upload(np.array(self._places, np.int64), "the steps")
+        self._table = device.upload(np.array(self._places, np.int64))
         for kernel in kernels.values():
             for position, buffer in enumerate((self._work, self._weights, self._table)):
                 kernel.set_arg(position, buffer)
@@ -49,7 +51,7 @@ class Engine:
         commands = []
         for step, places in unroll(routine.steps, bases):
             if isinstance(step, Copy):
-                commands.append(Command(step, 0, 1, partial(self._copy_of(*places), step.size)))
+                commands.append(Command(step, 0, 1, self._copying(step.size, *places)))
                 continue
             first = len(self._places)
             self.steps[first] = step
@@ -60,12 +62,10 @@ class Engine:
                 commands.append(Command(step, phase, blocks, launch))
         return commands
 
-    def _copy_of(self, target: int, source: int) -> Callable[[int, Any], Any]:
+    def _copying(self, size: int, target: int, source: int) -> Callable[[Any], Any]:
         buffer, start = (self._weights, source - _WEIGHTS) if source < 0 else (self._work, source)
-        copy, work = self._cl.enqueue_copy, self._work
-        return lambda size, queue: copy(
-            queue, work, buffer, byte_count=size, src_offset=start, dst_offset=target
-        )
+        extent = {"byte_count": size, "src_offset": start, "dst_offset": target}
+        return partial(self._cl.enqueue_copy, dest=self._work, src=buffer, **extent)
 
     def run(
         self,

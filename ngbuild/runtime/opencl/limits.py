@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from ngbuild.errors import ArtifactError
 from ngbuild.runtime.opencl import driver, helper
 
 _PATIENCE = 60  # seconds for a driver to start
+_MARK = "limits: "  # a driver may print lines too
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,17 @@ def default_limits() -> Limits:
     """
     if driver.has_started():
         return _ask()
-    answer = json.loads(helper.run(__name__, timeout=_PATIENCE).splitlines()[-1])
-    if isinstance(answer, str):
+    if isinstance(answer := _ask_elsewhere(frozenset(os.environ.items())), str):
         raise ArtifactError(answer)
     return Limits(**answer)
+
+
+@lru_cache(maxsize=1)
+def _ask_elsewhere(environment: object) -> Any:
+    """Drivers and the choice of device go by the environment, so it is the key of the answer."""
+    lines = helper.run(__name__, timeout=_PATIENCE).splitlines()
+    answers = (line.removeprefix(_MARK) for line in lines if line.startswith(_MARK))
+    return json.loads(next(answers, '"the OpenCL driver gave no answer"'))
 
 
 def _ask() -> Limits:
@@ -50,4 +60,4 @@ def main() -> None:
         answer: object = vars(_ask())
     except ArtifactError as error:
         answer = str(error)
-    sys.stdout.write(f"\n{json.dumps(answer)}\n")  # a driver may have printed something too
+    sys.stdout.write(f"\n{_MARK}{json.dumps(answer)}\n")

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ngbuild.errors import ArtifactError
 from ngbuild.ir.plan import Copy, Launch
 from ngbuild.runtime.arrays import Array
 from ngbuild.runtime.artifact import Artifact
-from ngbuild.runtime.launches import Launches, LaunchingModel
+from ngbuild.runtime.launches import LaunchingModel
 from ngbuild.runtime.opencl.device import Device
 from ngbuild.runtime.opencl.engine import Engine
+from ngbuild.runtime.opencl.fit import Fit
 from ngbuild.runtime.opencl.programs import Programs
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class OpenClModel(LaunchingModel):
         sources = {kernel: artifact.read(f"source/{kernel}").decode() for kernel in launches.grids}
         self._works = launches.plan.kernels
         self._device = device = Device.open(artifact.device)
-        fit = _Fit(artifact, device)
+        fit = Fit(artifact.folder, device)
         fit.check(launches)
         with device.current():
             processes = artifact.threads or len(os.sched_getaffinity(0))
@@ -77,49 +77,3 @@ class OpenClModel(LaunchingModel):
             return Counter("copy", "copy", f"{step.size} bytes", (), 0, 2 * step.size)
         work, nodes = self._works[step.kernel], self._node_names(step.origins)
         return Counter(step.kernel[:12], work.op, work.signature, nodes, work.flops, work.bytes)
-
-
-class _Fit:
-    """Refuses a device that is too small for an artifact, and says how to build one that fits."""
-
-    def __init__(self, artifact: Artifact, device: Device) -> None:
-        self._folder, self._device = artifact.folder, device
-
-    def check(self, launches: Launches) -> None:
-        sizes = (threads for grids in launches.grids.values() for _, _, threads in grids)
-        limits = self._device.limits
-        self._check_threads(max(sizes, default=1), limits.work_group_size)
-        self._check_memory(launches.needs.get("local_memory", 0), limits.local_memory)
-        if launches.needs.get("float64") and not limits.float64:
-            raise self._refusal(
-                "computes in float64 (cl_khr_fp64)",
-                "cannot",
-                "float64: false",
-                ". Tensors of that type need another backend, as in the target opencl+cpu",
-            )
-
-    def check_compiled(self, kernel: Any, threads: int) -> None:
-        """A kernel's registers can lower the limit, and a driver may add local memory."""
-        device, facts = self._device, self._device.cl.kernel_work_group_info
-        most, used = (
-            kernel.get_work_group_info(fact, device.handle)
-            for fact in (facts.WORK_GROUP_SIZE, facts.LOCAL_MEM_SIZE)
-        )
-        self._check_threads(threads, most, f" in {kernel.function_name}")
-        self._check_memory(used, device.limits.local_memory, advice=0.5)
-
-    def _check_threads(self, needed: int, most: int, where: str = "") -> None:
-        if needed > most:
-            need = f"has work-groups of {needed}"
-            raise self._refusal(need, f"allows {most}{where}", f"work_group_size: {most}")
-
-    def _check_memory(self, needed: int, most: int, advice: float = 1) -> None:
-        if needed > most:
-            need = f"needs {needed:,} bytes of local memory"
-            raise self._refusal(need, f"has {most:,}", f"local_memory: {int(most * advice)}")
-
-    def _refusal(self, need: str, offer: str, setting: str, more: str = "") -> ArtifactError:
-        return ArtifactError(
-            f"{self._folder} {need}, and {self._device.name} {offer}: choose another device, or "
-            f"build it for a target with {{base: opencl, {setting}}}{more}"
-        )

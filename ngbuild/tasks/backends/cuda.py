@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ngbuild.emit.gpu import nvrtc
-from ngbuild.emit.gpu.target import TARGETS
+from ngbuild.emit.gpu.target import TARGETS, GpuTarget
 from ngbuild.errors import NgbuildError
 from ngbuild.tasks.action import Action
 from ngbuild.tasks.backends.gpu import GpuBackend, number_within
+from ngbuild.tasks.claims import probe
 from ngbuild.tasks.spec import choose
 from ngbuild.tasks.step import Step
 
@@ -18,11 +19,15 @@ class Cuda(GpuBackend):
     dialect, forms = "cuda", ("cubin", "ptx")
 
     def configure(self, settings: Mapping[str, str]) -> None:
-        self.target = TARGETS[self.name]
-        self.features = [self.target.architecture]
+        self._target = TARGETS[self.name]
+        self.features = [self._target.architecture]
         for key, text in settings.items():
             choose("setting", key, ["multiprocessors"])
-            self.target = replace(self.target, multiprocessors=number_within(key, text, 1, 1024))
+            self._target = replace(self._target, multiprocessors=number_within(key, text, 1, 1024))
+
+    @property
+    def target(self) -> GpuTarget:
+        return self._target
 
     def cannot_build(self) -> str | None:
         try:
@@ -39,9 +44,9 @@ class Cuda(GpuBackend):
         except NgbuildError as error:
             return str(error)
         major, minor = device.capability
-        is_older = 10 * major + minor < int(self.target.architecture.removeprefix("sm_"))
+        is_older = 10 * major + minor < int(self._target.architecture.removeprefix("sm_"))
         return f"{device.name} is sm_{major}{minor}" if is_older else None
 
     def compile(self, emitted: Step) -> Action:
-        options = {"architecture": self.target.architecture, "nvrtc": nvrtc.version()}
+        options = {"architecture": self._target.architecture, "nvrtc": probe(nvrtc.version)}
         return Action.of("compile_cuda", {"text": emitted["text"]}, options)

@@ -1,5 +1,6 @@
 """What the backends with the GPU schedules do alike."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
@@ -18,8 +19,11 @@ class GpuBackend(KernelBackend):
     lowering = GPU_LOWERING
     dialect: ClassVar[str]  # its module in `emit.gpu`, and the `backend` of its manifests
     forms: ClassVar[Sequence[str]]  # what `compile` makes of each kernel for the artifact
-    target: GpuTarget
     features: Sequence[str] = ()  # for the manifest
+
+    @property
+    @abstractmethod
+    def target(self) -> GpuTarget: ...
 
     def steps(self, path: Sequence[str], lowered: Step, precision: str) -> Generated:
         plan, linked = self.plan_and_link(path, lowered, precision)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from ngbuild.ir import Node
 
 _PORTABLE = Limits(OPENCL.block_threads, OPENCL.block_memory, float64=True)
+_LARGEST_BLOCK = 1024
 _RANGES = {
     "work_group_size": (1, 1 << 20),
     "local_memory": (0, 1 << 30),
@@ -32,8 +34,8 @@ class OpenCl(GpuBackend):
 
     def configure(self, settings: Mapping[str, str]) -> None:
         self._given: dict[str, Any] = {}
-        for key, text in settings.items():
-            if choose("setting", key, [*_RANGES, "float64"]) in _RANGES:
+        for name, text in settings.items():
+            if (key := choose("setting", name, [*_RANGES, "float64"])) in _RANGES:
                 self._given[key] = number_within(key, text, *_RANGES[key])
             elif text.lower() in ("true", "false"):
                 self._given[key] = text.lower() == "true"
@@ -41,32 +43,41 @@ class OpenCl(GpuBackend):
                 raise PipelineError(f"{key} is true or false")
 
     @cached_property
-    def target(self) -> GpuTarget:  # type: ignore[override]
+    def _resolved(self) -> dict[str, Any]:
         """Each limit is its setting, or else the lower of the portable one and the device's."""
-        limits = vars(_PORTABLE) | self._given
-        if unset := vars(_PORTABLE).keys() - self._given.keys():
-            try:
-                offered = vars(default_limits())
-            except ArtifactError:
-                offered = limits
-            limits |= {key: min(limits[key], offered[key]) for key in unset}
+        limits = {key: most for key, most in vars(_PORTABLE).items() if key not in self._given}
+        with suppress(ArtifactError):  # a machine with no device builds too
+            offered = vars(default_limits()) if limits else {}
+            limits = {key: min(most, offered[key]) for key, most in limits.items()}
+        return {"compute_units": OPENCL.multiprocessors, **limits, **self._given}
+
+    @property
+    def target(self) -> GpuTarget:
+        settings = self._resolved
         return replace(
             OPENCL,
-            multiprocessors=limits.get("compute_units", OPENCL.multiprocessors),
-            block_threads=1 << min(limits["work_group_size"], 1024).bit_length() - 1,
-            block_memory=limits["local_memory"],
-            has_float64=limits["float64"],
+            multiprocessors=settings["compute_units"],
+            block_threads=1 << min(settings["work_group_size"], _LARGEST_BLOCK).bit_length() - 1,
+            block_memory=settings["local_memory"],
+            has_float64=settings["float64"],
         )
 
     @property
     def description(self) -> Mapping[str, Any]:  # type: ignore[override]
         return describe(self.target)
 
+    @property
+    def identity(self) -> dict[str, Any]:
+        """With the resolved limits, as a worker may have another device."""
+        return super().identity | {"settings": {k: str(v) for k, v in self._resolved.items()}}
+
+    @property
+    def takes_every_op(self) -> bool:
+        return self.target.has_float64
+
     def unsupported(self, node: Node) -> str | None:
-        types = (x.dtype.value for x in (*node.operands, *node.results))
-        return (
-            "the device has no float64" if "f64" in types and not self.target.has_float64 else None
-        )
+        is_wide = any(x.dtype.value == "f64" for x in (*node.operands, *node.results))
+        return "the device has no float64" if is_wide and not self.takes_every_op else None
 
     def cannot_run(self) -> str | None:
         try:

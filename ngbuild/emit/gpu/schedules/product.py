@@ -159,5 +159,8 @@ def _sum_tile(
         with builder.if_inside((turn, steps)):
             for stage, panel in zip((lefts, rights), panels(turn), strict=True):
                 stage.put(panel)
+            if builder.target.skips_barriers:
+                builder.barrier()
+        if not builder.target.skips_barriers:
             builder.barrier()
     return tile
