@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ngbuild.ir import Graph, Kind, Module, Node, Value, build, sequential
+from ngbuild.ir import Graph, Kind, Module, Node, Shape, Value, build, sequential
 from ngbuild.ir.graph import apply, originating
 from ngbuild.ir.interpreter import decomposition
 from ngbuild.ir.ops import OPS
@@ -14,19 +14,32 @@ from ngbuild.ir.ops.movement import dilated
 from ngbuild.ir.ops.reductions import identity
 from ngbuild.ir.ops.windows import window_counts
 from ngbuild.ir.pattern import Match, Rules, any_op, filled_with, op
-from ngbuild.ir.rewrite import Replacement, rewrite
+from ngbuild.ir.rewrite import Replacement, rewrite, transform
 from ngbuild.passes import inline
 from ngbuild.passes.analysis import Statics
 from ngbuild.passes.simplify import simplify
 from ngbuild.passes.substitute import Replacements, substitute
 
 _RULES = Rules(inline.RULES)
+_MOST_SPATIAL_AXES = 3  # of a convolution or a pool
 _KEPT_WHOLE = ("softmax", "layer_norm", "rms_norm", "gelu", "lstm", "top_k")
+
+
+@_RULES.on(op("attention"))
+def _attention(match: Match) -> Replacement:
+    """OpenVINO finds it again in two products around a softmax, unless the first is divided."""
+
+    def scaled(node: Node) -> Replacement:
+        if node.op.name != "div" or node.operands[0].op != "matmul":
+            return None
+        divisor = filled_with(node.operands[1]) or 0
+        return node.operands[0] * (1 / divisor) if 1e-4 < divisor < 1e4 else None
+
+    return transform(decomposition(match.node), scaled).inline(*match.node.operands)
 
 
 @_RULES.on(any_op(*(x.name for x in OPS.values() if x.kind is Kind.COMPOSITE)))
 def _composite(match: Match) -> Replacement:
-    """OpenVINO finds attention again in two products around a softmax."""
     node = match.node
     return None if node.op.name in _KEPT_WHOLE else decomposition(node).inline(*node.operands)
 
@@ -114,18 +127,37 @@ def _conv(match: Match) -> Replacement:
     """Leave a plain or a transposed convolution, and spell out any other padding."""
     node, filters = match.node, match["filters"]
     is_both = max(node["strides"]) > 1 and max(node["input_dilations"]) > 1
-    if _pads_within_windows(node, filters.shape[:-2]) and not is_both:
+    is_layer = filters.rank - 2 <= _MOST_SPATIAL_AXES and not is_both
+    if is_layer and _pads_within_windows(node, filters.shape[:-2]):
         return None
     gaps = (0, *(step - 1 for step in node["input_dilations"]), 0)
     x = build.pad(match["x"], [(0, 0), *node["padding"], (0, 0)], interior=gaps)
-    return build.conv(x, filters, node["strides"], None, node["dilations"], groups=node["groups"])
+    return _unpadded_conv(x, filters, node["strides"], node["dilations"], node["groups"])
+
+
+def _unpadded_conv(x: Value, filters: Value, strides: Shape, gaps: Shape, groups: int) -> Value:
+    """An axis too many joins the batch, once for each tap along it."""
+    whole = build.conv(x, filters, strides, None, gaps, groups=groups)
+    if len(strides) <= _MOST_SPATIAL_AXES:
+        return whole
+    span, terms = dilated(whole.shape[1], strides[0]), []
+    for tap, factors in enumerate(build.split(filters, [1] * filters.shape[0], 0)):
+        seen = build.slice_axis(x, 1, tap * gaps[0], tap * gaps[0] + span, strides[0])
+        operands = (
+            build.reshape(seen, (-1, *x.shape[2:])),
+            build.reshape(factors, filters.shape[1:]),
+        )
+        terms.append(_unpadded_conv(*operands, strides[1:], gaps[1:], groups))
+    return build.reshape(sum(terms[1:], terms[0]), whole.shape)
 
 
 def _is_a_pooling_layer(node: Node, users: Sequence[Node | None]) -> bool:
-    """OpenVINO takes the largest or the mean of floats, along up to three axes."""
+    """OpenVINO takes the largest or the mean of floats."""
     taps = math.prod(node["window"])
     axes = sum(max(pair) > 1 for pair in zip(node["window"], node["strides"], strict=True))
-    if not (node.result.dtype.is_float and axes <= 3 and set(node["dilations"]) == {1}):
+    if not (
+        node.result.dtype.is_float and axes <= _MOST_SPATIAL_AXES and set(node["dilations"]) == {1}
+    ):
         return False
     averaged = all(
         user and (user.op.name == "div" or (user.op.name == "mul" and _scales(user, 1 / taps)))

@@ -1,8 +1,13 @@
 """The suite of every backend, and random graphs, against the interpreter."""
 
+import numpy as np
 import pytest
+from hypothesis import given
 
+from ngbuild.ir import text
 from tests.backend.cases import CASES
+from tests.backend.random_graphs import graphs
+from tests.backend.test_random_graphs import examples
 from tests.graphs import Example, assert_same
 from tests.openvino.harness import Refused, needs_openvino, run
 
@@ -18,3 +23,26 @@ def test_case(name):
             run(example, module)
     else:
         assert_same(run(example, module), example.interpret(module))
+
+
+def check_random(example, module):
+    try:
+        outputs = run(example, module)
+    except Refused as refusal:
+        assert "float64" in str(refusal)
+        return
+    for got, wanted in zip(outputs, example.interpret(module), strict=True):
+        np.testing.assert_array_equal(got, wanted, text.format_graph(module.graphs[0]), strict=True)
+
+
+@examples(40)
+@given(graphs())
+def test_random_graphs(case):
+    check_random(*case)
+
+
+@pytest.mark.slow
+@examples(600)
+@given(graphs())
+def test_many_random_graphs(case):
+    check_random(*case)

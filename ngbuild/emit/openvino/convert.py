@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ngbuild.emit.openvino import layers, ops  # noqa: F401 (which fills the table)
-from ngbuild.emit.openvino.facts import Guard
+from ngbuild.emit.openvino.facts import Guard, holds_weights
 from ngbuild.emit.openvino.layers import Network, Port
 from ngbuild.emit.openvino.legalise import legalise
 from ngbuild.emit.openvino.table import Views
 from ngbuild.emit.openvino.text import Storage, network_text, used_layers
 from ngbuild.emit.openvino.views import View
 from ngbuild.ir import DType, Graph, Module, Value
-from ngbuild.ir.graph import postorder
 
 _LARGEST_ORDINARY = 1e12  # of an input: its square, summed many times, is still finite
 _BEYOND_FINITE = 1e39
@@ -34,7 +33,7 @@ def convert(module: Module) -> tuple[list[list[Converted]], Graph]:
     storage, weights = Storage(), module.weights_program.outputs
     variants = []
     for graph in module.graphs:
-        quick, careful = legalise(graph, ordinary=True), legalise(graph, ordinary=False)
+        quick, careful = (legalise(graph, weights, ordinary) for ordinary in (True, False))
         forms = [(quick, True)] * (_whole(*quick) != _whole(*careful)) + [(careful, False)]
         variants.append([_network(*form, ordinary, weights, storage) for form, ordinary in forms])
     return variants, storage.program
@@ -87,7 +86,7 @@ def _floats_from_outside(network: Network) -> list[Port]:
     found = []
     for layer in used_layers(network):
         found += [x for x in _floats_from_outside(layer.body) if x.static] if layer.body else []
-        is_weight = layer.static and any(x.op.name == "weight" for x in postorder([layer.static]))
+        is_weight = layer.static and holds_weights(layer.static)
         if (is_weight or layer.kind == "Parameter-1") and layer.types[0].dtype is DType.F32:
             found += layer.ports
     return found

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from operator import add, mul, sub
 
 import numpy as np
 
-from ngbuild.ir import DType, Kind, Node, Value
+from ngbuild.ir import DType, Graph, Kind, Node, TensorType, Value, build
 from ngbuild.ir.graph import postorder
 from ngbuild.ir.pattern import filled_with
 
@@ -34,6 +35,20 @@ def limits(dtype: DType) -> Range:
     return int(dtype.lowest), int(dtype.highest)
 
 
+def carrier(dtype: DType) -> DType:
+    """The type that OpenVINO holds it in."""
+    return DType.F32 if dtype.is_float else DType.I32 if dtype.is_integer else dtype
+
+
+def carried(type: TensorType) -> TensorType:
+    return type.with_dtype(carrier(type.dtype))
+
+
+def holds_weights(static: Value) -> bool:
+    """If not, it is made of literals, which are part of the structure."""
+    return any(node.op.name == "weight" for node in Graph((), [static]).walk())
+
+
 @dataclass(frozen=True)
 class Guard:
     """A call fails with `fault` unless all elements of `value` lie from `low` to `high`."""
@@ -48,7 +63,8 @@ class Guard:
 class Facts:
     """With `ordinary`, the floats that come from outside the graph are taken to be finite."""
 
-    def __init__(self, ordinary: bool) -> None:
+    def __init__(self, weights: Sequence[Value], ordinary: bool) -> None:
+        self._weights = weights  # by slot, as the weights program computes them
         self.guards: list[Guard] = []
         self.origin: int | None = None  # of the node that is being rewritten
         self._ordinary = ordinary
@@ -56,7 +72,6 @@ class Facts:
         self._finite: dict[Value, bool] = {}
 
     def range(self, x: Value) -> Range:
-        """Of 32-bit integers."""
         self._study(x)
         return self._ranges[x]
 
@@ -77,9 +92,22 @@ class Facts:
         self._ranges[x] = max(low, before[0]), min(high, before[1])
         return x
 
-    def from_outside(self, x: Value) -> Value:
-        self._study(x)
+    def input(self, type: TensorType) -> Value:
+        self._study(x := build.parameter(carried(type)))
         self._finite[x] |= self._ordinary
+        return x
+
+    def static(self, source: Value) -> Value:
+        """Narrow a node without operands, and learn what its recipe tells of a weight."""
+        x = build.convert(source, carrier(source.dtype))
+        recipe = self._weights[source.node["slot"]] if source.op == "weight" else source
+        if source.dtype.is_float:
+            self._study(x)
+            self._finite[x] = self._ordinary if holds_weights(recipe) else self.is_finite(recipe)
+        elif within(self.range(recipe), INT32):
+            self.know(x, *self.range(recipe))
+        else:
+            self.guard(x, *INT32, "width")
         return x
 
     def require(self, x: Value, low: int, high: int, fault: str) -> None:
@@ -103,17 +131,23 @@ class Facts:
     def _study(self, x: Value) -> None:
         for node in postorder([x], stop=lambda node: node.results[0] in self._finite):
             for result in node.results:
-                self._ranges[result] = self._range_of(node) if result.dtype is DType.I32 else INT32
-                self._finite[result] = not result.dtype.is_float or self._stays_finite(node)
+                is_float = result.dtype.is_float
+                self._finite[result] = not is_float or self._stays_finite(node)
+                whole = INT32 if is_float else limits(result.dtype)
+                found = None if is_float else self._range_of(node)
+                self._ranges[result] = found if found and within(found, whole) else whole
 
-    def _range_of(self, node: Node) -> Range:
+    def _range_of(self, node: Node) -> Range | None:
+        """As if nothing wrapped."""
         name, ranges = node.op.name, [self._ranges[x] for x in node.operands]
         if name == "constant" and node.result.type.size:
             return int(node["value"].array.min()), int(node["value"].array.max())
-        if name == "convert" and node.operands[0].dtype is DType.BOOL:
-            return 0, 1
-        if name in ARITHMETIC and within(exact := self.unwrapped(name, *node.operands), INT32):
-            return exact
+        if name == "iota":
+            return 0, node.result.type.size - 1
+        if name == "convert" and not node.operands[0].dtype.is_float:
+            return ranges[0] if node.result.dtype.is_integer else None
+        if name in ARITHMETIC:
+            return self.unwrapped(name, *node.operands)
         if name == "and" and (tops := [high for low, high in ranges if low >= 0]):
             return 0, min(tops)
         if name == "shr":
@@ -123,7 +157,7 @@ class Facts:
         if name in ("max", "min", "select", "concat"):
             lows, highs = zip(*ranges[name == "select" :], strict=True)
             return (max if name == "max" else min)(lows), (min if name == "min" else max)(highs)
-        return INT32
+        return None
 
     def _stays_finite(self, node: Node) -> bool:
         name = node.op.name
@@ -139,4 +173,9 @@ class Facts:
 
 def _is_narrowed_weight(x: Value) -> bool:
     source = x.node.operands[0] if x.op == "convert" else x
-    return source is not x and source.op in ("weight", "constant") and x.dtype is DType.I32
+    return (
+        source is not x
+        and source.op in ("weight", "constant")
+        and source.dtype.is_integer
+        and x.dtype is DType.I32
+    )

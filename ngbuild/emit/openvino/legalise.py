@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ngbuild.emit.openvino import floats, integers
-from ngbuild.emit.openvino.facts import INT32, Facts, Guard, limits, within
+from ngbuild.emit.openvino.facts import INT32, Facts, Guard, carried, carrier, limits
 from ngbuild.emit.openvino.ops.products import whole_layer
-from ngbuild.ir import DType, Graph, Kind, Node, TensorType, Value, build
+from ngbuild.ir import DType, Graph, Kind, Node, Value, build
 from ngbuild.ir.graph import apply, apply_multi
 from ngbuild.ir.interpreter import decomposition
 
@@ -16,19 +16,10 @@ _ON_BOOLS = {"max": "or", "min": "and"}
 _NEED_NO_ROUNDING = {"neg", "abs", "sign", "max", "min", "select", "floor", "ceil", "round"}
 
 
-def carrier(dtype: DType) -> DType:
-    """The type that OpenVINO holds it in."""
-    return DType.F32 if dtype.is_float else DType.I32 if dtype.is_integer else dtype
-
-
-def _carried(type: TensorType) -> TensorType:
-    return type.with_dtype(carrier(type.dtype))
-
-
-def legalise(graph: Graph, ordinary: bool) -> tuple[Graph, list[Guard]]:
+def legalise(graph: Graph, weights: Sequence[Value], ordinary: bool) -> tuple[Graph, list[Guard]]:
     """An `ordinary` graph is right only for finite inputs and weights."""
-    facts = Facts(ordinary)
-    parameters = [facts.from_outside(build.parameter(_carried(x.type))) for x in graph.parameters]
+    facts = Facts(weights, ordinary)
+    parameters = [facts.input(x.type) for x in graph.parameters]
     for old, new in zip(graph.parameters, parameters, strict=True):
         if integers.is_wide(old.dtype) and old.type.size and graph.users[old]:
             facts.guard(new, *INT32, "width")
@@ -72,7 +63,7 @@ class _Walk:
     def _single(self, node: Node, *operands: Value) -> Value:
         facts, name = self._facts, node.op.name
         if not operands:
-            return self._source(node.result)
+            return facts.static(node.result)
         dtype = node.operands[0].dtype
         if name in ("convert", "bitcast"):
             return self._convert(operands[0], node["dtype"])
@@ -94,22 +85,6 @@ class _Walk:
         """As in attention, where the product spreads one NaN over its row anyway."""
         users = self._graph.users[shares]
         return all(u and u.op.name == "matmul" and u.operands[1] is not shares for u in users)
-
-    def _source(self, old: Value) -> Value:
-        facts, new = self._facts, build.convert(old, carrier(old.dtype))
-        if old.op == "weight":
-            known = limits(old.dtype) if old.dtype.is_integer else INT32
-            facts.from_outside(new)
-        elif old.op == "iota":
-            known = 0, old.type.size - 1
-        elif old.dtype.is_integer and (array := old.node["value"].array).size:
-            known = int(array.min()), int(array.max())
-        else:
-            return build.constant(old.node["value"].array, new.dtype)
-        if within(known, INT32):
-            return facts.know(new, *known)
-        facts.guard(new, *INT32, "width")
-        return new
 
     def _convert(self, x: Value, dtype: DType) -> Value:
         if dtype is DType.BOOL:
@@ -138,7 +113,7 @@ class _Walk:
     def _scan(self, node: Node, operands: list[Value]) -> Sequence[Value]:
         """What the body guards becomes a further output, and is guarded for all steps at once."""
         facts, body = self._facts, node["body"]
-        parameters = [build.parameter(_carried(x.type)) for x in body.parameters]
+        parameters = [build.parameter(carried(x.type)) for x in body.parameters]
         for inner, outer in list(zip(parameters, operands, strict=True))[node["carries"] :]:
             facts.know(inner, *facts.range(outer))
         outside, facts.guards = facts.guards, []

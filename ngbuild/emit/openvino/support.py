@@ -6,8 +6,6 @@ from ngbuild.emit.openvino.facts import INT32
 from ngbuild.ir import DType, Kind, Node
 from ngbuild.ir.pattern import filled_with
 
-_MOST_SPATIAL_AXES = 3
-
 
 def unsupported(node: Node, compute: str = "f32") -> str | None:
     """`compute` is the type that OpenVINO is told to compute floats in."""
@@ -19,8 +17,6 @@ def unsupported(node: Node, compute: str = "f32") -> str | None:
         return "OpenVINO's remainder of floats is wrong for large quotients"
     if name == "bitcast" and any(dtype.is_float for dtype in dtypes):
         return "OpenVINO cannot read the bits of a float"
-    if name == "conv" and node.result.rank - 2 > _MOST_SPATIAL_AXES:
-        return f"OpenVINO convolves along at most {_MOST_SPATIAL_AXES} axes"
     if name == "not" and dtypes & {DType.U32, DType.U64}:
         return "OpenVINO holds integers in 31 bits and a sign, and the result needs more"
     for number in (filled_with(x) for x in node.operands if x.dtype.is_integer):

@@ -122,7 +122,7 @@ class OpenVinoModel(Model):
             return self._fault(
                 check.fault == "division", culprit, int(check.high) + 1, check.origins
             )
-        if check.place.kind == "input":
+        if check.place.kind == "input" and not check.origins:
             what = f"input {self._input_names[check.place.position]!r} holds {culprit}"
         else:
             nodes = "".join(f" of node {name!r}" for name in self._node_names(check.origins))
