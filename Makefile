@@ -2,7 +2,7 @@
 PYTHON ?= python3
 
 EXTRAS_demo = demo
-EXTRAS_test = test,cuda,opencl,remote
+EXTRAS_test = test,cuda,dask,opencl,remote
 
 .PHONY: demo test
 

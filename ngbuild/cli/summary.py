@@ -33,6 +33,14 @@ class Account:
     build: Build | None = None
     problems: list[str] = field(default_factory=list)
 
+    def summary(self) -> str:
+        if (build := self.build) is None:
+            return summary([], self.problems)
+        outcomes = list(build.outcomes.values())
+        if build.site.store.settings.strict:
+            return summary(outcomes, [*self.problems, *build.faults])
+        return summary(outcomes, self.problems, [f"warning: {fault}" for fault in build.faults])
+
 
 @contextmanager
 def summarised(path: Path | None) -> Iterator[Account]:
@@ -52,8 +60,7 @@ def summarised(path: Path | None) -> Iterator[Account]:
             account.problems.append("the build was interrupted" if is_interrupt else str(error))
             raise
         finally:
-            outcomes = list(account.build.outcomes.values()) if account.build else []
-            file.write(summary(outcomes, account.problems))
+            file.write(account.summary())
 
 
 def summary(outcomes: Sequence[Outcome], problems: Sequence[str], notes: Sequence[str] = ()) -> str:

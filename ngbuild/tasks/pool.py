@@ -70,10 +70,10 @@ class _Worker:
         self._replies = open(our_in, "rb", buffering=0)  # noqa: SIM115
         # Only a user's own function has any use for a pool of BLAS threads.
         defaults = {"PYTHONHASHSEED": "0"} | ({} if private else {"OPENBLAS_NUM_THREADS": "1"})
-        path = map(os.path.abspath, sys.path)
+        self._path = _import_path()
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, str(their_in), str(their_out), *path],
+                [sys.executable, "-c", _BOOT, str(their_in), str(their_out), *self._path],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -88,6 +88,10 @@ class _Worker:
 
     def is_alive(self) -> bool:
         return self._process.poll() is None
+
+    def is_fit(self) -> bool:
+        """Whether it would import what this process would."""
+        return self.is_alive() and self._path == _import_path()
 
     def ask(self, request: dict[str, Any]) -> tuple[dict[str, Any], str]:
         """Return the reply, and what the worker printed meanwhile."""
@@ -128,6 +132,10 @@ class _Worker:
             file.close()
         self._process.poll()  # in a forked child, this learns that the process is not its own
         _everyone.discard(self)
+
+
+def _import_path() -> list[str]:
+    return list(map(os.path.abspath, sys.path))
 
 
 def _fate(status: int) -> str:
@@ -188,6 +196,8 @@ class Pool:
             try:
                 reply, printed = worker.ask(request)
                 reusable = not private and "outdated" not in reply and worker.served < _LIFETIME
+            except MachineError as death:
+                return death, ""
             finally:
                 with self._lock:
                     self._busy.discard(worker)
@@ -223,7 +233,7 @@ class Pool:
 
 def _take(idle: list[_Worker]) -> _Worker | None:
     with suppress(IndexError):
-        while not (worker := idle.pop()).is_alive():
+        while not (worker := idle.pop()).is_fit():
             worker.stop()
         return worker
     return None

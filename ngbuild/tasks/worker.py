@@ -6,6 +6,7 @@ import gc
 import json
 import os
 import queue
+import re
 import signal
 import sys
 import tempfile
@@ -24,14 +25,16 @@ from ngbuild.tasks.files import describe_os_error, digest_bytes
 from ngbuild.tasks.store import Store
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_DIGEST = re.compile(r"[0-9a-f]{64}")
 _loaded: dict[str, str] = {}  # the digest of the source that each module was made from
+_keyed: set[str] = set()  # modules that keys hold by their source, as they do installed plugins
 
 
 class _Loader(machinery.SourceFileLoader):
     """Makes sure that the code that runs is the code that keys describe."""
 
     def get_code(self, fullname: str) -> CodeType | None:
-        if self._is_editable() or fullname.startswith("ngbuild."):
+        if self._is_editable() or fullname.startswith("ngbuild.") or fullname in _keyed:
             _loaded[fullname] = digest_bytes(self.get_data(self.path))
         return super().get_code(fullname)
 
@@ -89,6 +92,7 @@ def _answer(request: dict[str, Any]) -> dict[str, Any]:
     store = Store([Path(layer) for layer in request["store"]])
     tempfile.tempdir = str(store.drafts)  # where what a kill leaves behind is swept up
     call = Call(store, request["inputs"], request["options"], request["places"])
+    _keyed.update(name for name, part in request["code"].items() if _DIGEST.fullmatch(part))
     loaded_before = set(_loaded)
     try:
         if request["claims"]:

@@ -13,6 +13,7 @@ from ngbuild.tasks.action import Action
 from ngbuild.tasks.actions.descriptions import describe
 from ngbuild.tasks.backends.interface import Generated, Output
 from ngbuild.tasks.backends.kernels import Kernel, KernelBackend
+from ngbuild.tasks.claims import probe
 from ngbuild.tasks.spec import choose
 from ngbuild.tasks.step import Step
 from ngbuild.tasks.upkeep import parse_size
@@ -70,5 +71,5 @@ class Cpu(KernelBackend):
         return self._tool("link_cpu", inputs, labels)
 
     def _tool(self, name: str, inputs: Mapping[str, str], labels: Mapping[str, str]) -> Action:
-        options = {"target": self.description, "toolchain": toolchain_identity(self._target)}
+        options = {"target": self.description, "toolchain": probe(toolchain_identity, self._target)}
         return Action.of(name, inputs, options, labels=labels, data="ngbuild.emit.cpu.native")

@@ -1,7 +1,8 @@
 """Running actions on a Dask cluster, whose workers share no files with the build.
 
-The build stays here, with its keys and store. `pool` decides what travels, `roster` where it goes,
-and `link` takes it there as an ordinary Dask task, which `agent` answers on the worker.
+The build stays here, with its keys and store. `pool` decides what travels, `dispatch` picks a
+worker from the `roster`, and the `courier` takes actions there over the `link`, in ordinary Dask
+tasks. On the worker, the `agent` answers.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from importlib.util import find_spec
 
 from ngbuild.errors import BuildError, PipelineError
 
-# Workers may come and go, so a build has threads enough for many, and the roster holds them back.
+# Workers come and go, so a build offers actions enough for many, and the dispatcher holds them.
 MOST_JOBS = 256
 _PATIENCE = 20.0
 

@@ -21,14 +21,15 @@ from distributed import Worker, get_worker
 from ngbuild.errors import NgbuildError
 from ngbuild.tasks.action import Action
 from ngbuild.tasks.cluster.identity import identity, identity_digest
-from ngbuild.tasks.cluster.parcels import Parcel, short, whole
+from ngbuild.tasks.cluster.parcels import Parcel, Rest, short, whole
 from ngbuild.tasks.cluster.shelf import Shelf
 from ngbuild.tasks.code import Code
 from ngbuild.tasks.files import describe_os_error
-from ngbuild.tasks.pool import MachineError, Pool
+from ngbuild.tasks.pool import Pool
 from ngbuild.tasks.upkeep import parse_size
 
 _DEFAULT_CAP = "2G"
+_LONGEST_HOLD = 0.5  # seconds after which a task starts no more actions, but hands them back
 _LINGER = 30  # seconds for which a build's idle children wait for more
 _ROUND = 0.25  # seconds between looks at the builds
 
@@ -48,13 +49,9 @@ def serve(message: bytes) -> bytes:
                 _agents[worker.address] = _Agent(worker)
         return _agents[worker.address].answer(request).dump()
     except NgbuildError as error:  # not the action's own, which `answer` returns
-        return Parcel(_failure(MachineError(str(error)))).dump()
+        return Parcel({"fault": str(error)}).dump()
     except OSError as error:
-        return Parcel(_failure(MachineError(describe_os_error(error)))).dump()
-
-
-def _failure(error: NgbuildError) -> dict[str, Any]:
-    return {"error": type(error).__name__, "message": str(error)}
+        return Parcel({"fault": describe_os_error(error)}).dump()
 
 
 @dataclass
@@ -83,28 +80,35 @@ class _Agent:
                         held = list(map(short, self._shelf.inventory()))
                     return Parcel({"has": held, "cap": self._shelf.cap})
                 case "run":
-                    return self._run(pool, header)
+                    return self._run_all(pool, header["actions"], header["blobs"])
                 case "send":
                     return self._sending({}, header["rest"])
                 case _:  # only keep what came
                     return Parcel({})
 
-    def _run(self, pool: Pool, request: Mapping[str, Any]) -> Parcel:
-        store = self._shelf.store
-        if lacking := [digest for digest in request["blobs"] if not store.find(digest)]:
+    def _run_all(self, pool: Pool, actions: list[dict[str, Any]], blobs: list[str]) -> Parcel:
+        if lacking := [digest for digest in blobs if not self._shelf.store.find(digest)]:
             return Parcel({"lacks": lacking})
-        claims = json.loads(store.blob(request["claims"]).read_bytes())
-        inputs = {name: request["blobs"][index] for name, index in request["inputs"].items()}
+        answers, deadline = [], time.monotonic() + _LONGEST_HOLD
+        for action in actions:
+            answers.append(self._run(pool, action, blobs))
+            if time.monotonic() > deadline:
+                break
+        made = [digest for answer in answers for digest in answer.get("outputs", {}).values()]
+        return self._sending({"answers": answers}, whole(x for x in made if x not in blobs))
+
+    def _run(self, pool: Pool, request: Mapping[str, Any], blobs: list[str]) -> dict[str, Any]:
+        claims = json.loads(self._shelf.store.blob(blobs[request["claims"]]).read_bytes())
+        inputs = {name: blobs[index] for name, index in request["inputs"].items()}
         action = Action(request["function"], Code(claims["code"]), inputs, request["options"])
         started = time.perf_counter()
         result, printed = pool.run_for_client(action, claims)
-        reply = {"seconds": time.perf_counter() - started, "printed": printed}
+        answer = {"seconds": time.perf_counter() - started, "printed": printed}
         if isinstance(result, NgbuildError):
-            return Parcel(reply | _failure(result))
-        new = [digest for digest in result.outputs.values() if digest not in inputs.values()]
-        return self._sending(reply | {"outputs": result.outputs, "facts": result.facts}, whole(new))
+            return answer | {"error": type(result).__name__, "message": str(result)}
+        return answer | {"outputs": result.outputs, "facts": result.facts}
 
-    def _sending(self, header: dict[str, Any], wanted: list[tuple[str, int]]) -> Parcel:
+    def _sending(self, header: dict[str, Any], wanted: Rest) -> Parcel:
         reply = Parcel(header)
         header["rest"] = reply.load_from(self._shelf.store, wanted)
         return reply

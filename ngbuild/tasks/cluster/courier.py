@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
 from ngbuild.errors import NgbuildError
-from ngbuild.tasks.action import Action
 from ngbuild.tasks.claims import MismatchError, require_same
 from ngbuild.tasks.cluster import Cluster
+from ngbuild.tasks.cluster.dispatch import Answer, Errand
 from ngbuild.tasks.cluster.identity import identity, identity_digest
 from ngbuild.tasks.cluster.link import Link
 from ngbuild.tasks.cluster.parcels import LIMIT, Parcel, short, whole
@@ -32,7 +32,7 @@ class Courier:
     ) -> None:
         self._roster, self._store, self._on_print = roster, store, on_print
         self._sender = {"identity": identity_digest(), "build": os.urandom(8).hex()}
-        self.traffic = Counter[str]()  # bytes `sent` and `received`
+        self.traffic = Counter[str]()  # bytes `sent` and `received`, and Dask `tasks`
         self._lock = threading.Lock()
         self._link = Link(cluster, self._greet_newcomers, roster.end)
         self._link.open()
@@ -40,46 +40,51 @@ class Courier:
     def close(self) -> None:
         self._link.close()
 
-    def run(
-        self, member: Member, action: Action, claims: str, sizes: Mapping[str, int]
-    ) -> tuple[Result | NgbuildError, float]:
-        """Return what came of an action, and its seconds there. `sizes` are those of its blobs.
+    def deliver(self, member: Member, errands: Sequence[Errand]) -> list[Answer]:
+        """Have a worker run actions. It leaves the last ones undone if the first take long."""
+        try:
+            return self._deliver(member, errands)
+        except MachineError as error:
+            return [Answer(member, error)] * len(errands)
 
-        A fault of the worker's, rather than of the action's, is raised.
-        """
+    def _deliver(self, member: Member, errands: Sequence[Errand]) -> list[Answer]:
+        sizes = {digest: size for errand in errands for digest, size in errand.sizes.items()}
         transfer, blobs = os.urandom(8).hex(), list(sizes)
-        position = {digest: index for index, digest in enumerate(blobs)}
         shared = {"transfer": transfer, "blobs": blobs}
-        request = {
-            "do": "run",
-            "function": action.function,
-            "inputs": {name: position[digest] for name, digest in action.inputs.items()},
-            "options": action.options,
-            "claims": claims,
-        }
-        label = action.function.rpartition(".")[2].partition(":")[0]
+        position = {digest: index for index, digest in enumerate(blobs)}
+        actions = [
+            {
+                "function": errand.action.function,
+                "inputs": {name: position[x] for name, x in errand.action.inputs.items()},
+                "options": errand.action.options,
+                "claims": position[errand.claims],
+            }
+            for errand in errands
+        ]
+        label = errands[0].action.function.rpartition(".")[2].partition(":")[0]
         for _ in range(1 + _MOST_RESENDS):
             if sum(sizes[digest] for digest in member.lacks(blobs)) > LIMIT:
                 self._upload(member, shared)
-            parcel = self._parcel(shared | request)
+            parcel = self._parcel({"do": "run", "actions": actions, **shared})
             parcel.load_from(self._store, whole(member.lacks(blobs)))
             reply = self._ask(member, label, parcel)
             member.has.update(map(short, blobs))
             if "lacks" not in reply.header:
-                break
+                arrived = {*blobs, *self._download(member, reply, transfer)}
+                return [self._answer(member, x, arrived) for x in reply.header["answers"]]
             member.has.difference_update(map(short, reply.header["lacks"]))
-        else:
-            raise MachineError("it keeps losing the files that it is sent")
-        header = reply.header
-        if header["printed"]:
-            self._on_print(header["printed"])
-        if "error" in header:
-            return error_named(header["error"], header["message"]), header["seconds"]
-        self._download(member, reply, transfer)
-        if not all(map(self._store.find, header["outputs"].values())):
+        raise MachineError("it keeps losing the files that it is sent")
+
+    def _answer(self, member: Member, said: Mapping[str, Any], arrived: set[str]) -> Answer:
+        if said["printed"]:
+            self._on_print(said["printed"])
+        if "error" in said:
+            return Answer(member, error_named(said["error"], said["message"]), said["seconds"])
+        outputs = said["outputs"].values()
+        if not all(digest in arrived or self._store.find(digest) for digest in outputs):
             raise MachineError("it did not send all of its outputs")
-        member.has.update(map(short, header["outputs"].values()))
-        return Result(header["outputs"], header["facts"]), header["seconds"]
+        member.has.update(map(short, outputs))
+        return Answer(member, Result(said["outputs"], said["facts"]), said["seconds"])
 
     def _upload(self, member: Member, shared: Mapping[str, Any]) -> None:
         with member.sending:  # another task may be sending the same blobs
@@ -90,9 +95,9 @@ class Courier:
                 self._ask(member, "transfer", parcel)
             member.has.update(map(short, shared["blobs"]))
 
-    def _download(self, member: Member, reply: Parcel, transfer: str) -> None:
+    def _download(self, member: Member, reply: Parcel, transfer: str) -> Iterator[str]:
         while True:
-            reply.unload_into(self._store, transfer)
+            yield from reply.unload_into(self._store, transfer)
             rest = [(d, at) for d, at in reply.header["rest"] if at or not self._store.find(d)]
             if not rest:
                 return
@@ -120,7 +125,7 @@ class Courier:
     def _send(self, member: Member, label: str, parcel: Parcel) -> Future[bytes]:
         message = parcel.dump()
         with self._lock:
-            self.traffic["sent"] += len(message)
+            self.traffic.update(sent=len(message), tasks=1)
         return self._link.ask(member.address, label, message)
 
     def _read(self, member: Member, answer: Future[bytes]) -> Parcel:
@@ -136,6 +141,6 @@ class Courier:
             raise MachineError(str(error)) from None
         except (ValueError, KeyError, TypeError, AttributeError):
             raise MachineError("its answer cannot be read") from None
-        if reply.header.get("error") in (MachineError.__name__, MismatchError.__name__):
-            raise error_named(reply.header["error"], reply.header["message"])
+        if "fault" in reply.header:
+            raise MachineError(reply.header["fault"])
         return reply

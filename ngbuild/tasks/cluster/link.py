@@ -16,8 +16,7 @@ from contextlib import suppress
 from typing import Any
 
 from dask.task_spec import Task
-from distributed import Client, KilledWorker
-from distributed.client import FutureCancelledError
+from distributed import Client
 from distributed.versions import VersionMismatchWarning
 
 from ngbuild.tasks.claims import MismatchError
@@ -26,6 +25,7 @@ from ngbuild.tasks.pool import MachineError
 
 # Found by the worker itself, so that the scheduler, which unpickles tasks, needs no ngbuild.
 _SERVE = Task("serve", pkgutil.resolve_name, "ngbuild.tasks.cluster.agent:serve")
+_THREAD = "ngbuild-dask"
 _POLL = 0.5  # seconds
 _GOODBYE = 3  # seconds
 _LEAST_SILENCE = 15  # seconds; the workers of a large cluster report only every five
@@ -45,7 +45,8 @@ class Link:
         on_end: Callable[[str], None],
     ) -> None:
         # Whatever matters of what Dask would log or warn of, the build says in its own words.
-        logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
+        for handler in logging.getLogger("distributed").handlers:
+            handler.addFilter(_is_from_elsewhere)
         warnings.filterwarnings("ignore", category=VersionMismatchWarning)
         self._cluster, self._on_workers, self._on_end = cluster, on_workers, on_end
         self._client: Any = None
@@ -55,7 +56,7 @@ class Link:
         self._loop = asyncio.new_event_loop()
         self._loop.set_exception_handler(lambda *_: None)
         self._main = self._loop.create_task(self._keep())
-        self._thread = threading.Thread(target=self._loop.run_forever, name="dask", daemon=True)
+        self._thread = threading.Thread(target=self._loop.run_forever, name=_THREAD, daemon=True)
         self._is_closed = False
         self._lock = threading.Lock()
 
@@ -108,9 +109,8 @@ class Link:
             answer.set_result(await future)
         except ImportError as error:
             answer.set_exception(MismatchError(f"it cannot import ngbuild's agent ({error})"))
-        except (KilledWorker, FutureCancelledError):
-            pass
         except Exception as error:
+            await asyncio.sleep(2 * _POLL)  # to learn whether the worker or scheduler is lost
             answer.set_exception(MachineError(f"{type(error).__name__}: {error}"))
         finally:
             if future is not None:
@@ -125,15 +125,20 @@ class Link:
             )
             await asyncio.wait_for(_started(self._client), patience + 1)
             fate = "was lost"
-            while self._client.status == "running":
-                known = await asyncio.wait_for(self._client.scheduler.identity(), patience)
-                self._note(known["workers"])
+            while True:
+                self._note(await asyncio.wait_for(self._list_workers(), patience))
                 await asyncio.sleep(_POLL)
-            cause = "the connection closed"
         except Exception as error:
-            cause = _cause(error, patience)
-        self._on_end(f"the scheduler at {address} {fate}: {cause}")
-        self._note({})
+            self._on_end(f"the scheduler at {address} {fate}: {_cause(error, patience)}")
+            self._note({})
+
+    async def _list_workers(self) -> Any:
+        if self._client.status == "running":
+            asking = asyncio.create_task(self._client.scheduler.identity())
+            while self._client.status == "running":  # or else `asking` would keep reconnecting
+                if (await asyncio.wait([asking], timeout=_POLL))[0]:
+                    return asking.result()["workers"]
+        raise ConnectionError("the connection closed")
 
     def _note(self, workers: Mapping[str, Any]) -> None:
         """A task for a worker that has gone, paused or hung would wait for ever: withdraw it."""
@@ -163,6 +168,10 @@ class Link:
             for task in others:
                 task.cancel()
             await asyncio.wait(others, timeout=0.5)
+
+
+def _is_from_elsewhere(record: logging.LogRecord) -> bool:
+    return record.threadName != _THREAD
 
 
 async def _started(client: Any) -> None:

@@ -53,8 +53,8 @@ class Parcel:
                 return [(digest, offset + len(data)), *wanted[count + 1 :]]
         return []
 
-    def unload_into(self, store: Store, transfer: str) -> None:
-        """`transfer` names the parcels that belong together."""
+    def unload_into(self, store: Store, transfer: str) -> list[str]:
+        """Return the blobs that it completes. `transfer` names the parcels that go together."""
         for digest, offset, data, ends in self.pieces:
             if not re.fullmatch(r"[0-9a-f]+-[0-9a-f]{64}", name := f"{transfer}-{digest}"):
                 raise MachineError("a file came with a name that is no digest")
@@ -67,6 +67,7 @@ class Parcel:
                     draft.unlink()
                     raise MachineError("a file was damaged on its way")
                 store.adopt(draft, digest)
+        return [digest for digest, _, _, ends in self.pieces if ends]
 
 
 def whole(digests: Iterable[str]) -> Rest:

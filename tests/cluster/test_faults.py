@@ -1,0 +1,115 @@
+"""Workers and schedulers that die, hang or are not there."""
+
+import json
+import os
+import re
+import signal
+import socket
+
+import pytest
+
+from tests.cluster.servers import hang_compilers, places
+from tests.tasks.projects import Net, Run, contents, live_processes, wait_until
+
+
+def finish(project, process):
+    output, _ = process.communicate(timeout=200)
+    assert "Traceback" not in output, output
+    return Run(
+        process.returncode, output, json.loads((project / "report.json").read_text())["tasks"]
+    )
+
+
+def start(project, cluster):
+    return project.start("build", "--scheduler", cluster.address, "--report", "report.json")
+
+
+def test_a_killed_worker_costs_only_its_task(project, empty_cluster, tmp_path, local_artifact):
+    workers = empty_cluster.add(2)
+    wait = hang_compilers(workers, tmp_path)
+    process = start(project, empty_cluster)
+    victim, compiler = wait()
+    os.kill(victim.pid, signal.SIGKILL)
+    run = finish(project, process)
+    assert run.status == 0 and f"the worker {victim.address} was lost" in run.output
+    assert contents(project.artifact()) == local_artifact
+    assert places(run, "link") == {w.address for w in workers if w is not victim}
+    wait_until(lambda: compiler not in live_processes())
+
+
+def test_a_worker_whose_child_dies_survives_and_another_does_the_task(built, cluster, tmp_path):
+    for worker in cluster.workers:
+        worker.wrap_compiler(
+            f'[ "$1" != --version ] && mkdir {tmp_path}/once 2>/dev/null && kill -KILL $PPID'
+        )
+    net = built.save(Net(activation="Tanh"))
+    run = built.build("--scheduler", cluster.address)
+    (culprit,) = [w for w in cluster.workers if f"failed on {w.address}: " in run.output]
+    assert "signal 9" in run.output and culprit.process.poll() is None
+    assert places(run, "link") == {w.address for w in cluster.workers if w is not culprit}
+    net.check(built.load())
+
+
+def test_a_scheduler_that_is_not_there(built):
+    pytest.importorskip("distributed")
+    built.save(Net(activation="Tanh"))
+    built.environment["NGBUILD_SCHEDULER_TIMEOUT"] = "0.5"
+    with socket.socket() as closed, socket.create_server(("127.0.0.1", 0)) as silent:
+        closed.bind(("127.0.0.1", 0))
+        causes = {
+            f"tcp://127.0.0.1:{closed.getsockname()[1]}": "Connection refused|no answer in 0.5 s",
+            f"127.0.0.1:{silent.getsockname()[1]}": "no answer in 0.5 s",
+            "pigeon://127.0.0.1:0": "pigeon",
+        }
+        for address, cause in causes.items():
+            output = built.build("--scheduler", address, status=1).output
+            (error,) = [line for line in output.splitlines() if line.startswith("error")]
+            assert re.search(cause, error.partition(f"at {address} cannot be reached: ")[2])
+    Net().check(built.load())
+
+
+def test_a_scheduler_with_no_workers_and_one_that_dies(project, empty_cluster, tmp_path):
+    project.environment["NGBUILD_SCHEDULER_TIMEOUT"] = "2"
+    run = project.build("--scheduler", empty_cluster.address, status=1)
+    assert f"the scheduler at {empty_cluster.address} had no workers for 2 s" in run.output
+
+    project.environment["NGBUILD_SCHEDULER_TIMEOUT"] = "120"
+    process = start(project, empty_cluster)
+    assert any("waiting up to 120 s" in line for line in process.stdout)
+    wait = hang_compilers([empty_cluster.new_worker()], tmp_path)
+    empty_cluster.workers[0].start(empty_cluster.address, threads=2)  # which joins in mid-build
+    wait()
+    assert any(line.startswith("pass:net:cpu:fold ") for line in process.stdout)
+    empty_cluster.scheduler.stop()
+    run = finish(project, process)
+    assert run.status == 1 and f"the scheduler at {empty_cluster.address} was lost" in run.output
+    assert "warning" not in run.output
+    assert not project.build().ran().keys() & run.ran().keys()  # what was finished is kept
+
+
+@pytest.mark.slow
+def test_a_nanny_restarts_the_only_worker(project, empty_cluster, tmp_path, local_artifact):
+    wait = hang_compilers(empty_cluster.add(nanny=True), tmp_path)
+    project.environment["NGBUILD_SCHEDULER_TIMEOUT"] = "120"
+    process = start(project, empty_cluster)
+    os.kill(wait()[0].pid, signal.SIGKILL)
+    run = finish(project, process)
+    assert run.status == 0 and None not in places(run, "link")
+    assert contents(project.artifact()) == local_artifact
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("frozen", ["worker", "scheduler"])
+def test_no_build_waits_for_ever_on_a_frozen_process(project, empty_cluster, tmp_path, frozen):
+    wait = hang_compilers(empty_cluster.add(2), tmp_path)
+    project.environment["NGBUILD_SCHEDULER_TIMEOUT"] = "5"
+    process = start(project, empty_cluster)
+    worker, _ = wait()
+    os.kill(
+        worker.pid if frozen == "worker" else empty_cluster.scheduler.process.pid, signal.SIGSTOP
+    )
+    run = finish(project, process)
+    if frozen == "worker":
+        assert run.status == 0 and f"{worker.address} was lost" in run.output
+    else:
+        assert run.status == 1 and "was lost: no answer in 5 s" in run.output
