@@ -58,10 +58,12 @@ class Network:
 
 @dataclass(frozen=True)
 class Body(Network):
-    """One step of a loop, laid out as a scan's. Its last result says whether to go on."""
+    """One step of a loop. Its first parameter counts turns, and its first result says to go on.
 
-    carries: int
-    sequences: int
+    They come first, as OpenVINO loses track of them when it removes one before them.
+    """
+
+    carries: int  # so many of the other results are passed back; the rest are stacked
 
 
 def layer(kind: str, inputs: Iterable[Port], type: TensorType, **attrs: object) -> Port:

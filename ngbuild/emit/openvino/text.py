@@ -99,21 +99,24 @@ class _Printer:
 
     def _loop(self, element: Element, body: Body, first_output: int) -> None:
         ports, back_edges = SubElement(element, "port_map"), SubElement(element, "back_edges")
-        *results, condition = _Printer(SubElement(element, "body"), self._storage).network(body)
+        condition, *results = _Printer(SubElement(element, "body"), self._storage).network(body)
 
         def connect(side: str, outer: int, inner: int, **more: object) -> None:
             ends = {"external_port_id": outer, "internal_layer_id": inner}
             SubElement(ports, side, _spelt(ends | more))
 
         by_rows = {"axis": 0, "start": 0, "end": -1, "stride": 1, "part_size": 1}
-        for position in range(len(body.parameters)):
-            is_sequence = 0 <= position - body.carries < body.sequences
-            connect("input", _LOOP_CONTROLS + position, position, **by_rows if is_sequence else {})
+        turn, *passed = range(len(body.parameters))
+        for position, parameter in enumerate(passed):
+            connect("input", _LOOP_CONTROLS + position, parameter)
+        connect("input", -1, turn, purpose="current_iteration")
         for position, result in enumerate(results):
             is_state = position < body.carries
             connect("output", first_output + position, result, **{} if is_state else by_rows)
             if is_state:
-                SubElement(back_edges, "edge", _spelt({"from-layer": result, "to-layer": position}))
+                SubElement(
+                    back_edges, "edge", _spelt({"from-layer": result, "to-layer": passed[position]})
+                )
         connect("output", -1, condition, purpose="execution_condition")
 
 

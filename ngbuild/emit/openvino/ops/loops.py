@@ -1,20 +1,32 @@
-"""A scan becomes a Loop."""
+"""A scan becomes a Loop.
+
+OpenVINO lets a body's layers write over its parameters, and hands on the states one after another.
+Either would spoil an invariant, or a state that shares a parameter's memory. So the body reads each
+parameter only through a Gather, whose index is not known in advance, and which therefore copies.
+"""
 
 from ngbuild.emit.openvino import layers
-from ngbuild.emit.openvino.layers import Body, Layer, integers, stored
+from ngbuild.emit.openvino.layers import Body, Layer, Port, integers, layer, stored
 from ngbuild.emit.openvino.ops.movement import reversed_along
 from ngbuild.emit.openvino.table import Views, converts
 from ngbuild.emit.openvino.views import View
-from ngbuild.ir import Graph, Node, build
+from ngbuild.ir import DType, Graph, Node, TensorType, build
+
+
+def _as_row(x: View) -> Port:
+    return layers.reshape(x.whole(), (1, *x.shape))
 
 
 @converts("scan")
 def _scan(node: Node, views: Views) -> list[View]:
     body: Graph = node["body"]
     carries, stepped = node["carries"], node["carries"] + node["sequences"]
-    backwards = [0] if node["reverse"] else []
-    true = stored(build.constant(True))
-    inputs, parameters, arguments = [integers(node["length"]), true], [], {}
+    turn = layers.parameter(TensorType(DType.I32, ()))
+    zero = layer("Minimum-1", [turn, integers(0)], turn.type)
+    from_the_end = layer("Subtract-1", [integers(node["length"] - 1), turn], turn.type)
+    step = from_the_end if node["reverse"] else turn
+
+    inputs, parameters, arguments = [], [], {}
     for position, (outer, inner) in enumerate(zip(node.operands, body.parameters, strict=True)):
         if not inner.type.size:
             continue
@@ -22,19 +34,25 @@ def _scan(node: Node, views: Views) -> list[View]:
             arguments[inner] = views[outer]  # so that the body's products see their weights
             continue
         is_sequence = carries <= position < stepped
-        inputs.append(reversed_along(views[outer], backwards if is_sequence else []).whole())
-        parameters.append(layers.parameter(inner.type.with_shape((1,) * is_sequence + inner.shape)))
-        arguments[inner] = View.of(parameters[-1]).reshaped(inner.shape)
+        inputs.append(views[outer].whole() if is_sequence else _as_row(views[outer]))
+        parameters.append(layers.parameter(inputs[-1].type))
+        operands = parameters[-1], step if is_sequence else zero, integers(0)
+        arguments[inner] = View.of(layer("Gather-8", operands, inner.type, batch_dims=0))
 
     inside = Views(views.weights)
     inside.convert(body, arguments)
-    states, rows = (
-        [inside[y].whole() for y in part if y.type.size]
-        for part in (body.outputs[:carries], body.outputs[carries:])
-    )
-    results = [*states, *(layers.reshape(row, (1, *row.shape)) for row in rows), true]
-    sequences = sum(x.type.size > 0 for x in node.operands[carries:stepped])
-    types = tuple(y.type for y in node.results if y.type.size)
-    step = Body(parameters, results, len(states), sequences)
-    made = list(map(View.of, Layer("Loop-5", tuple(inputs), types, body=step).ports))
-    return made[: len(states)] + [reversed_along(y, backwards) for y in made[len(states) :]]
+    true = stored(build.constant(True))
+    results = [_as_row(inside[y]) for y in body.outputs if y.type.size]
+    states = [y for y in node.results[:carries] if y.type.size]
+    stacks = [y for y in node.results[carries:] if y.type.size]
+    ports = Layer(
+        "Loop-5",
+        (integers(node["length"]), true, *inputs),
+        (*(result.type for result in results[: len(states)]), *(y.type for y in stacks)),
+        body=Body([turn, *parameters], [true, *results], len(states)),
+    ).ports
+    backwards = [0] if node["reverse"] else []
+    return [
+        *(View.of(port).reshaped(port.shape[1:]) for port in ports[: len(states)]),
+        *(reversed_along(View.of(port), backwards) for port in ports[len(states) :]),
+    ]
