@@ -50,7 +50,8 @@ def test_results_belong_to_the_caller_and_each_variant_runs(artifact):
 
 
 def test_an_artifact_of_the_first_format_runs(gpu):
-    check(load(Path(__file__).parent / "format-1", verify=True)(X, Y))
+    (y,) = load(Path(__file__).parent / "format-1", verify=True)(X[0])
+    np.testing.assert_array_equal(y, X[0] * np.arange(8))
 
 
 def test_threads_load_and_share_models(artifact):
