@@ -19,12 +19,15 @@ from pathlib import Path
 
 from ngbuild.cli import exit_status
 from ngbuild.cli.progress import display
+from ngbuild.cli.remote import add_remote, remote_of
 from ngbuild.cli.selection import add_selection, select, shown
+from ngbuild.cli.summary import Account, summarised
 from ngbuild.errors import PipelineError
 from ngbuild.runtime.manifest import MANIFEST
 from ngbuild.tasks import scheduler
 from ngbuild.tasks.artifact import is_published
 from ngbuild.tasks.build import Mode, Outcome, building
+from ngbuild.tasks.cluster import cluster_named
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,21 +36,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_selection(parser)
     add("-j", "--jobs", type=_jobs, metavar="N", help="tasks to run at once (default: one per CPU)")
     add("--report", type=Path, metavar="FILE", help="write each task's status and reason as JSON")
+    add("--summary", type=Path, metavar="FILE", help="append what was rebuilt and why, as Markdown")
+    add("--scheduler", metavar="ADDRESS", help="run tasks on the workers of a Dask scheduler")
+    add_remote(parser)
     add("--check", action="store_true", help="change nothing; exit 1 if an artifact is out of date")
     add("--refresh", action="store_true", help="ask the hub again which commit hf:// sources mean")
     add("-q", "--quiet", action="store_true", help="show only notices, errors and the closing line")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    with summarised(arguments.summary) as account:
+        return _build(arguments, account)
+
+
+def _build(arguments: argparse.Namespace, account: Account) -> int:
     project, pairs = select(arguments, arguments.models)
     if arguments.report and arguments.report.is_dir():
         raise PipelineError(f"--report needs a file, and {arguments.report} is a folder")
     goals = project.goals(pairs, arguments.refresh, publish=not arguments.check)
+    cluster, remote = cluster_named(arguments.scheduler), remote_of(arguments, project.remote)
     mode = Mode.TRIAL if arguments.check else Mode.BUILD
     with (
         display(arguments.quiet or arguments.check) as listener,
-        building(project.folder, listener, arguments.jobs, mode) as build,
+        building(
+            project.folder, listener, arguments.jobs, mode, cluster=cluster, remote=remote
+        ) as build,
     ):
+        account.build = build
         try:
             scheduler.run(build, list(goals.values()))
         finally:
@@ -62,7 +77,8 @@ def run(arguments: argparse.Namespace) -> int:
             and not is_published(build.site.store, goal.done.outputs, project.artifact(pair))
         ]
     for folder in stale:
-        print(f"{shown(folder)} is out of date")
+        account.problems.append(f"{shown(folder)} is out of date")
+        print(account.problems[-1])
     if not arguments.check:
         for pair, goal in goals.items():
             if goal.done and build.outcomes[goal].status == "ran" and not arguments.quiet:
@@ -78,7 +94,10 @@ def artifact_of(arguments: argparse.Namespace, model: str) -> Path:
     if os.path.isfile(os.path.join(model, MANIFEST)) or ("/" in model and os.path.isdir(model)):
         return Path(model)
     project, (pair, *_) = select(arguments, [model])
-    with display(quiet=True) as listener, building(project.folder, listener) as build:
+    with (
+        display(quiet=True) as listener,
+        building(project.folder, listener, remote=project.remote.overridden()) as build,
+    ):
         scheduler.run(build, list(project.goals([pair]).values()))
     if status := exit_status(build.errors):
         raise SystemExit(status)  # the listener has shown why
@@ -95,6 +114,7 @@ def report(outcomes: Iterable[Outcome]) -> str:
             "status": outcome.status,
             "seconds": round(outcome.seconds, 6),
             "reason": outcome.reason,
+            **({"worker": outcome.worker} if outcome.worker else {}),
         }
         for outcome in outcomes
     ]

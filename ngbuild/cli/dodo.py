@@ -9,11 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ngbuild.cli import exit_status
 from ngbuild.cli.progress import display
 from ngbuild.cli.selection import PIPELINE, shown
-from ngbuild.errors import PipelineError
+from ngbuild.errors import NgbuildError
 from ngbuild.tasks import scheduler
-from ngbuild.tasks.build import Build, building
+from ngbuild.tasks.build import Build, building, default_jobs, jobs_under_way
+from ngbuild.tasks.cluster import MOST_JOBS, cluster_named
 from ngbuild.tasks.pipeline import read_pipeline
 
 
@@ -30,14 +32,21 @@ def doit_tasks(pipeline: str | os.PathLike[str] = PIPELINE) -> dict[str, Any]:
             for pair in project.select(words[:1], words[1:])
         ]
         goals = project.goals(list(dict.fromkeys([*project.select(), *pairs])))
-    except PipelineError as error:
+        cluster, remote = cluster_named(None), project.remote.overridden()
+    except NgbuildError as error:
         print(f"error: {error}", file=sys.stderr)
-        raise SystemExit(2) from None
+        raise SystemExit(exit_status([error])) from None
 
     @contextmanager
     def shown_build() -> Iterator[Build]:
-        with display() as listener, building(project.folder, listener) as build:
+        with (
+            display() as listener,
+            building(project.folder, listener, cluster=cluster, remote=remote) as build,
+        ):
             yield build
         print(listener.summary())
+        if remote.strict and build.faults:
+            raise SystemExit(1)  # no task failed, so doit would not
 
-    return scheduler.dodo_namespace(project, goals, shown_build)
+    jobs = jobs_under_way(MOST_JOBS if cluster else default_jobs(), remote)
+    return scheduler.dodo_namespace(project, goals, shown_build, jobs)

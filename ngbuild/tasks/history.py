@@ -1,31 +1,43 @@
 """What the last build of a model was made from, so that the next can say what changed.
 
-It only explains. Whether a task runs is decided by its key alone.
+It only explains. Whether a task runs is decided by its key alone. A machine that never built a
+model explains against the last build of that name that wrote to the remote store.
 """
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ngbuild.tasks.action import Action
+from ngbuild.tasks.remote.store import BackedStore
 from ngbuild.tasks.step import Step
-from ngbuild.tasks.store import Store, name_of
+from ngbuild.tasks.store import name_of
 
 _MOST_NAMED = 3
 
 
 class History:
-    def __init__(self, store: Store, project: Path | None) -> None:
+    def __init__(self, store: BackedStore, project: Path | None) -> None:
         """Builds that belong to no project have no history."""
         self._store = store
         self._project = project
         self._notes: dict[str, dict[str, Any]] = {}
+        self._worked_on: set[str] = set()  # models
+        self._lock = threading.Lock()
 
     def reason(self, step: Step, action: Action) -> str:
         """Say why a step that was not found in the store has to run."""
-        note = self._note(step.model)
+        with self._lock:
+            note = self._note(step.model)
+            # To put a downloaded artifact in place is no work of this machine's.
+            if self._project and step.stage != "package" and step.model not in self._worked_on:
+                self._worked_on.add(step.model)
+                shared = None if note["tasks"] else self._store.recall(_shared_name(step.model))
+                if shared and _is_note(shared):
+                    note.update(shared)
         before = note["tasks"].get(step.name)
         if before is None:
             known_kernels = any(name.startswith("emit:") for name in note["tasks"])
@@ -53,7 +65,8 @@ class History:
             note = self._note(model)
             tasks = _without_old_kernels(note["tasks"], actions)
             keys = {name: task["key"] for name, task in note["tasks"].items()}
-            if keys == {n: keys[n] for n in tasks} | {n: a.key for n, a in actions.items()}:
+            now = {n: keys[n] for n in tasks} | {n: a.key for n, a in actions.items()}
+            if keys == now and model not in self._worked_on:
                 continue
             code = note["code"] | {a.code.digest: a.code.parts for a in actions.values()}
             for name, action in actions.items():
@@ -65,6 +78,8 @@ class History:
                 }
             code = {task["code"]: code[task["code"]] for task in tasks.values()}
             self._store.note("notes", self._name(model), {"tasks": tasks, "code": code})
+            if model in self._worked_on:
+                self._store.announce(_shared_name(model), {"tasks": tasks, "code": code})
 
     def _name(self, model: str) -> str:
         return name_of("history", str(self._project), model)
@@ -74,6 +89,24 @@ class History:
             stored = self._project and self._store.use("notes", self._name(model))
             self._notes[model] = stored or {"tasks": {}, "code": {}}
         return self._notes[model]
+
+
+def _shared_name(model: str) -> str:
+    return name_of("history", model)
+
+
+def _is_note(value: Any) -> bool:
+    match value:
+        case {"tasks": dict(tasks), "code": dict(code)}:
+            return all(_is_task(task, code) for task in tasks.values())
+    return False
+
+
+def _is_task(value: Any, code: Mapping[str, Any]) -> bool:
+    match value:
+        case {"key": str(), "inputs": dict(), "options": dict(options), "code": str(digest)}:
+            return all(isinstance(x, dict) for x in (code.get(digest), options.get("options", {})))
+    return False
 
 
 def _without_old_kernels(tasks: Mapping[str, Any], current: Mapping[str, Action]) -> dict[str, Any]:

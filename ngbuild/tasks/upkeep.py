@@ -127,6 +127,8 @@ def clear(store: Store) -> None:
     """Remove everything. Needs the lock."""
     for kind in ("blobs", *_RECORDS):
         files.remove(store.root / kind)
+    for folder in store.root.parent.glob("opencl-[0-9]"):  # the runtime's device binaries
+        files.remove(folder)
     _sweep(store)
     _open_ledger(store, 0)
 

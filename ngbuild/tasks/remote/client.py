@@ -43,12 +43,16 @@ class Client:
         self._lock = threading.Lock()
         self._link = Link(settings.url, settings.timeout)
 
-    def lookup(self, key: str, accepts: Callable[[Result], bool]) -> Entry | None:
+    def peek(self, key: str) -> tuple[Entry | None, bool]:
+        """Return a well-formed entry, trusted or not, and whether there is a file in its place."""
         try:
-            entry, is_there = self._link.wait(self._link.submit(self._entry, key))
+            return self._link.wait(self._link.submit(self._entry, key))
         except RemoteError as error:
             self._lose(error)
-            return None
+            return None, False
+
+    def lookup(self, key: str, accepts: Callable[[Result], bool]) -> Entry | None:
+        entry, is_there = self.peek(key)
         if entry and not entry.is_trusted(self._secret):
             problem = f"unsigned, or not signed with this {SIGNING_KEY}"
             self._news.fault("signature", f"{self._name} has entries that are {problem}: {_MISSES}")
@@ -109,7 +113,6 @@ class Client:
     # Jobs, which run on the link's threads
 
     def _entry(self, key: str) -> tuple[Entry | None, bool]:
-        """Return a well-formed entry, and whether there is any file in its place."""
         try:
             data, written = self._link.read_all(entry_name(key), LARGEST_ENTRY)
         except FileNotFoundError:

@@ -27,6 +27,7 @@ CONNECTIONS = sum(_THREADS.values())
 # Either of these wins back a whole timeout.
 _ANSWERS = 40
 _BYTES = 4 << 20
+_FLUSHED = 256 << 20  # a server may need a further timeout to store so much of an upload
 _PAUSES = (0.1, 0.4)  # before further attempts
 
 
@@ -51,6 +52,7 @@ class Link:
         self._queues = {lane: queue.SimpleQueue[Any]() for lane in _THREADS}
         self._threads = dict.fromkeys(_THREADS, 0)
         self._unfinished: set[Future[Any]] = set()
+        self._uploading = 0  # bytes, in the uploads that are open
         self._patience = timeout
         self._reckoned = time.monotonic()
         self._ended: str | None = None  # why
@@ -122,7 +124,8 @@ class Link:
         with self._changed:
             before, self._reckoned = self._reckoned, time.monotonic()
             left = max(self._patience - (self._reckoned - before) * bool(self._unfinished), 0)
-            self._patience = min(left + earned * self._timeout, self._timeout)
+            most = self._timeout * (1 + self._uploading / _FLUSHED)
+            self._patience = min(left + earned * self._timeout, most)
             return self._patience
 
     def _moved(self, count: int) -> None:
@@ -180,10 +183,15 @@ class Link:
             source.seek(0)
             self._transport.write(name, io.BufferedReader(_Watched(source, on_read)), size)
 
+        with self._changed:
+            self._uploading += size
         try:
             self._request(attempt)
         except FileNotFoundError:
             raise RemoteError("its folder cannot be made") from None
+        finally:
+            with self._changed:
+                self._uploading -= size
 
     def size(self, name: str) -> int | None:
         with suppress(FileNotFoundError):

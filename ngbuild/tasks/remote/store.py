@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -79,13 +79,7 @@ class BackedStore(Store):
     def remember(self, key: str, result: Result) -> None:
         super().remember(key, result)
         self._offered.add(key)
-        if (
-            self.settings.is_writable
-            and (paths := self._paths(result.outputs.values())) is not None
-        ):
-            entry = self._entry(key, _record(result), paths)
-            if entry and (client := self._connect()):
-                client.upload(entry, paths, partial(self._mark_shared, entry))
+        self._upload(key, result)
 
     # Blobs
 
@@ -111,6 +105,16 @@ class BackedStore(Store):
     def _absent(self, digests: Iterable[str]) -> list[str]:
         return [digest for digest in digests if digest in self._sizes and not self.find(digest)]
 
+    # Notes for other machines, as entries with no blobs. The last to be written stands.
+
+    def recall(self, name: str) -> Mapping[str, Any] | None:
+        """A build can do without a note, so a bad one is no fault."""
+        entry = client.peek(name)[0] if (client := self._connect()) else None
+        return entry.result.facts if entry and entry.is_trusted(self._secret) else None
+
+    def announce(self, name: str, note: Mapping[str, Any]) -> None:
+        self._upload(name, Result({}, note))
+
     # Sharing
 
     def close(self, wait: bool) -> None:
@@ -125,6 +129,12 @@ class BackedStore(Store):
                     client.finish()
             finally:
                 client.close()
+
+    def _upload(self, key: str, result: Result) -> None:
+        paths = self._paths(result.outputs.values()) if self.settings.is_writable else None
+        entry = self._entry(key, _record(result), paths)
+        if entry and paths is not None and (client := self._connect()):
+            client.upload(entry, paths, partial(self._mark_shared, entry))
 
     def _catch_up(self, key: str, record: Record) -> None:
         """Upload what the remote never had. The rest is not worth connecting for."""

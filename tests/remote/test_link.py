@@ -1,0 +1,65 @@
+"""The link's patience, and how transfers are shown."""
+
+import io
+import threading
+import time
+from contextlib import closing
+
+import pytest
+
+from ngbuild.cli import progress
+from ngbuild.tasks.remote.link import Link
+from ngbuild.tasks.remote.news import News
+from ngbuild.tasks.remote.settings import Address
+from ngbuild.tasks.remote.transport import Folder
+from tests.remote.machines import PACKAGE
+
+
+def test_a_transfer_that_goes_well_may_outlast_the_timeout(tmp_path, monkeypatch):
+    def read(self, name, sink):
+        for _ in range(30):
+            time.sleep(0.1)
+            sink(bytes(4 << 20))
+
+    monkeypatch.setattr(Folder, "read", read)
+    offsets = []
+    with closing(Link(Address("file", str(tmp_path)), timeout=2)) as link:
+        link.wait(link.submit(link.read, "large", 1 << 30, lambda at, _: offsets.append(at)))
+    assert len(offsets) == 30
+
+
+def test_a_fault_on_this_side_is_not_blamed_on_the_remote(tmp_path):
+    def full(offset, chunk):
+        raise OSError("no room here")
+
+    with closing(Link(Address("file", str(tmp_path)), timeout=60)) as link:
+        link.write("file", io.BytesIO(b"text"))
+        with pytest.raises(OSError, match="no room here"):
+            link.read("file", 4, full)
+
+
+def test_the_files_of_an_artifact_are_downloaded_at_once(remote, machine, artifact, monkeypatch):
+    meeting, read = threading.Barrier(len(list(artifact.iterdir())), timeout=60), Folder.read
+
+    def together(self, name, sink):
+        if name.startswith("blobs/"):
+            meeting.wait()
+        return read(self, name, sink)
+
+    monkeypatch.setattr(Folder, "read", together)
+    assert list(machine(remote).build("-j", "1", "--remote-strict").ran()) == PACKAGE
+
+
+@pytest.mark.parametrize("kind", [progress.Lines, progress.Live])
+def test_a_long_transfer_is_shown(kind, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_TRAFFIC_EVERY", -1)
+    monkeypatch.setenv("COLUMNS", "120")
+    listener = kind()
+    with News(print, listener.transfer).transfer("download", 4096) as reached:
+        for offset in (1024, 512, 1024):  # the second attempt catches up with the first
+            reached(offset)
+        if kind is progress.Live:
+            listener._bar.console.print(listener._bar)
+    listener.close()
+    assert "downloaded 1.0 KiB of 4.0 KiB" in capsys.readouterr().out
+    assert listener.summary().startswith("0 ran, 0 cached, 1.0 KiB downloaded, ")
