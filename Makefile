@@ -2,7 +2,7 @@
 PYTHON ?= python3
 
 EXTRAS_demo = demo
-EXTRAS_test = test,cuda,dask,opencl,remote
+EXTRAS_test = test,cuda,dask,opencl,openvino,remote
 
 .PHONY: demo test
 

@@ -41,9 +41,12 @@ def dimensions(folder: Path, inputs: dict[str, np.ndarray]) -> dict[str, int]:
     }
 
 
-def build(folder: Path, inputs: dict[str, np.ndarray], precision: str, work: Path) -> Path:
+def build(
+    folder: Path, inputs: dict[str, np.ndarray], precision: str, work: Path, target: str = "cpu"
+) -> Path:
     """Build with the real command, and return the artifact."""
     entry = {"source": str((folder / "model.onnx").absolute()), "precision": precision}
+    entry["targets"] = [target]
     if dims := dimensions(folder, inputs):
         entry["dims"] = dims
     project = work / precision / folder.name
@@ -53,7 +56,7 @@ def build(folder: Path, inputs: dict[str, np.ndarray], precision: str, work: Pat
     built = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if built.returncode:
         raise BenchError("the build failed:\n" + "\n".join(built.stdout.splitlines()[-30:]))
-    return project / "artifacts" / folder.name / "cpu"
+    return project / "artifacts" / folder.name / target
 
 
 def run_model(folder: Path, options: argparse.Namespace) -> Result:

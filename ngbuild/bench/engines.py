@@ -8,11 +8,12 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ngbuild.runtime.openvino.library import import_openvino
+
 if TYPE_CHECKING:
     from ngbuild.runtime.arrays import Array
 
 PEERS = ("onnxruntime", "openvino")
-_NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 
 
 class Session(NamedTuple):
@@ -21,7 +22,10 @@ class Session(NamedTuple):
 
 
 def import_engine(name: str) -> ModuleType:
-    os.environ.update(_NO_TELEMETRY)  # first, as OpenVINO reports even its import
+    """With its telemetry off."""
+    if name == "openvino":
+        return import_openvino()
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     return import_module("ngbuild.runtime.loader" if name == "ngbuild" else name)
 
 

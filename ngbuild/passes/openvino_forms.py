@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ngbuild.ir import Graph, Kind, Module, Node, Shape, Value, build, sequential
+from ngbuild.ir import DType, Graph, Kind, Module, Node, Shape, Value, build, sequential
+from ngbuild.ir.adjoints import embedded
 from ngbuild.ir.graph import apply, originating
 from ngbuild.ir.interpreter import decomposition
 from ngbuild.ir.ops import OPS
@@ -22,6 +23,7 @@ from ngbuild.passes.substitute import Replacements, substitute
 
 _RULES = Rules(inline.RULES)
 _MOST_SPATIAL_AXES = 3  # of a convolution or a pool
+_MOST_UNROLLED_TAPS = 64
 _KEPT_WHOLE = ("softmax", "layer_norm", "rms_norm", "gelu", "lstm", "top_k")
 
 
@@ -42,6 +44,29 @@ def _attention(match: Match) -> Replacement:
 def _composite(match: Match) -> Replacement:
     node = match.node
     return None if node.op.name in _KEPT_WHOLE else decomposition(node).inline(*node.operands)
+
+
+@_RULES.on(op("select_and_scatter", "x", "source", "initial"))
+def _select_and_scatter(match: Match) -> Replacement:
+    """Work on all windows at once, tap by tap. Floats cannot fault where nothing is chosen."""
+    node, x, source = match.node, match["x"], match["source"]
+    if not x.dtype.is_float or math.prod(node["window"]) > _MOST_UNROLLED_TAPS:
+        return None
+    taps = list(np.ndindex(*node["window"]))
+    choice, *others = (build.box(x, tap, source.shape, node["strides"]) for tap in taps)
+    chosen = build.full(source.shape, 0, DType.I32)
+    for number, later in enumerate(others, 1):
+        takes_over = build.map_scalar(node["select"], later, choice)
+        choice, chosen = (
+            build.select(takes_over, later, choice),
+            build.select(takes_over, number, chosen),
+        )
+    result = build.broadcast(match["initial"], x.shape, ())
+    for number, tap in reversed(list(enumerate(taps))):  # which is the order of the windows
+        hits = build.elementwise("eq", chosen, number)
+        hits, amounts = (embedded(y, tap, node["strides"], x.shape) for y in (hits, source))
+        result = build.select(hits, build.map_scalar(node["scatter"], result, amounts), result)
+    return result
 
 
 @_RULES.on(any_op("fold_window", "select_and_scatter"))

@@ -33,6 +33,7 @@ def write(folder, module, weights=(), optimisations=OPTIMISATIONS):
             raise Refused(reason)
     contents, program = files_of(run_passes(module, OPENVINO_LOWERING), "f32")
     write_weights(program, weights, stored := io.BytesIO())
+    Path(folder).mkdir(exist_ok=True)
     files = {}
     for role, data in {**contents, "weights": stored.getvalue()}.items():
         files[role] = File.for_role(role, len(data), hashlib.sha256(data).hexdigest())

@@ -139,6 +139,14 @@ def test_rows_of_special_numbers():
     assert_close(e, build.softmax(x, 1), rtol=1e-5, atol=2e-38)
 
 
+def test_a_sort_tells_neighbours_apart():
+    e = Example()
+    numbers = np.float32([np.inf, np.finfo("f").max, 2, 1.5, 1, 1e-20, -1])
+    row = [np.nan, *numbers, *np.nextafter(numbers, np.float32(-np.inf)), np.nan]
+    x = e.given(np.float32([row, row[::-1]]))
+    assert_exact(e, [apply("argsort", x, descending=descending) for descending in (False, True)])
+
+
 @pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("operand", range(4))
 def test_fused_attention_spreads_special_numbers(special, operand):

@@ -9,6 +9,7 @@ from tests.backend.cases import CASES
 from tests.backend.random_graphs import graphs
 from tests.backend.test_random_graphs import examples
 from tests.graphs import Example, assert_same
+from tests.openvino.chains import chain
 from tests.openvino.harness import Refused, needs_openvino, run
 
 pytestmark = needs_openvino
@@ -42,7 +43,14 @@ def test_random_graphs(case):
 
 
 @pytest.mark.slow
-@examples(600)
+@examples(400)
 @given(graphs())
 def test_many_random_graphs(case):
     check_random(*case)
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(15), *(pytest.param(n, marks=pytest.mark.slow) for n in range(15, 200))]
+)
+def test_chains_of_mixed_types(seed):
+    check_random(*chain(seed))

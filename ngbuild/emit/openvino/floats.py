@@ -16,6 +16,7 @@ from ngbuild.ir import DType, Node, Value, build
 from ngbuild.ir.build import elementwise, select
 from ngbuild.ir.graph import apply
 
+_LARGEST = float(np.finfo(np.float32).max)
 _HALF = np.finfo(np.float16)
 _HALF_EXPONENTS = range(_HALF.minexp, _HALF.maxexp)
 
@@ -88,18 +89,11 @@ def _softmax(facts: Facts, node: Node, x: Value) -> Value:
 
 
 def _sort(facts: Facts, node: Node, x: Value) -> Value:
-    """NaN is the largest: sort it as infinity, and then sort again by what is NaN."""
-    if facts.is_finite(x):
-        return positions(facts, node, x)
-    whole = apply("argsort", x, descending=node["descending"]).node
-    first = positions(facts, whole, select(_is_nan(x), math.inf, x))
-    nans = _along_rows(build.convert(_is_nan(x), DType.F32), first)
-    return _along_rows(first, positions(facts, node, nans))
-
-
-def _along_rows(x: Value, places: Value) -> Value:
-    starts = np.arange(0, x.type.size, x.shape[-1]).reshape(*x.shape[:-1], 1)
-    return build.gather(build.reshape(x, [-1]), places + build.constant(starts, DType.I32))
+    """NaN is the largest. To sort it as infinity, move the positive numbers down by one place."""
+    if not facts.is_finite(x):
+        lower = select(x <= _LARGEST, x - x * 2.0**-24, _LARGEST)
+        x = select(_is_nan(x), math.inf, select(x > 0, lower, x))
+    return positions(facts, node, x)
 
 
 RULES: dict[str, Callable[..., Value]] = {

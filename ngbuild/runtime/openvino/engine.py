@@ -6,28 +6,18 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ngbuild.errors import ArtifactError, InputError
+from ngbuild.errors import ArtifactError
 from ngbuild.runtime.arrays import Array
 from ngbuild.runtime.openvino.library import import_openvino
 
 # Without this mark a division becomes a product with a reciprocal, and 41 / 41 is less than 1.
 # OpenVINO's text has no way to spell it.
 _KEEP_DIVISION = "nonconvertable_divide_0"
-
-
-class Request(NamedTuple):
-    """What one caller needs. The arrays are the request's own memory."""
-
-    handle: Any
-    parameters: list[Array]
-    results: list[Array]
+_VIRTUAL_DEVICES = ("AUTO", "HETERO", "MULTI")  # which choose among the real ones
 
 
 class Process:
@@ -35,11 +25,21 @@ class Process:
 
     lock = threading.RLock()
     engines: ClassVar[weakref.WeakSet[Engine]] = weakref.WeakSet()
-    has_started = is_forked = False
+    _core: Any = None
+    _has_started = _is_forked = False
+
+    @classmethod
+    def core(cls) -> Any:
+        cls.refuse_after_fork()
+        openvino = import_openvino()
+        cls._has_started = True
+        with cls.lock:
+            cls._core = cls._core or openvino.Core()
+        return cls._core
 
     @classmethod
     def refuse_after_fork(cls) -> None:
-        if cls.is_forked:
+        if cls._is_forked:
             raise ArtifactError(
                 "OpenVINO does not work in a process forked from one that uses it: load the model "
                 "only after the fork, or start processes with the method spawn"
@@ -48,49 +48,43 @@ class Process:
     @classmethod
     def after_fork(cls) -> None:
         """Never free what was inherited: its destructors would wait for threads that are gone."""
-        cls.is_forked = cls.has_started
-        if cls.is_forked:
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object([_core(), *cls.engines]))
+        cls._is_forked = cls._has_started
+        if cls._is_forked:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object([cls._core, *cls.engines]))
 
 
 os.register_at_fork(after_in_child=Process.after_fork)
 
 
-@cache
-def _core() -> Any:
-    core = import_openvino().Core()
-    Process.has_started = True
-    return core
-
-
-@contextmanager
-def translating(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        # Its messages start with a line for each source file that they passed through.
-        lines = [line for line in str(error).splitlines() if not line.startswith("Exception from")]
-        raise ArtifactError(f"OpenVINO cannot {doing}: {' '.join(lines).strip()}") from None
+def failure(doing: str, error: RuntimeError) -> ArtifactError:
+    """OpenVINO's messages start with a line for each source file that they passed through."""
+    lines = [line for line in str(error).splitlines() if not line.startswith("Exception from")]
+    return ArtifactError(f"OpenVINO cannot {doing}: {' '.join(lines).strip()}")
 
 
 def device_named(device: int | str | None) -> str:
-    """A number means that GPU, as it does on other targets."""
-    Process.refuse_after_fork()
-    name = "CPU" if device is None else device if isinstance(device, str) else f"GPU.{device}"
-    with Process.lock:
-        core = _core()
-    if name.upper() == "CPU":  # listing the others would start their drivers
-        return "CPU"
-    found = {known.upper(): known for known in core.available_devices}
-    found |= {f"{known}.0": known for known in found.values() if "." not in known}
-    found |= {known.removesuffix(".0"): known for known in found.values() if "." in known}
-    if name.upper() not in found:
-        listed = ", ".join(core.available_devices)
-        raise InputError(
-            f"OpenVINO has no device {name!r} here: pass one of {listed} as device, or install "
-            "the device's driver (for an Intel GPU, apt install intel-opencl-icd)"
-        )
-    return str(found[name.upper()])
+    """A number means that GPU, as it does for CUDA."""
+    core = Process.core()
+    name = (
+        "CPU" if device is None else device.upper() if isinstance(device, str) else f"GPU.{device}"
+    )
+    if name == "CPU" or name.partition(":")[0] in _VIRTUAL_DEVICES:
+        return name  # without listing the devices, which starts their drivers
+    for known in core.available_devices:
+        if name.removesuffix(".0") == known.upper().removesuffix(".0"):
+            return str(known)
+    raise ArtifactError(
+        f"OpenVINO has no device {name!r} here, only {', '.join(core.available_devices)}: pass one "
+        "of those as device, or install a driver (for an Intel GPU: apt install intel-opencl-icd)"
+    )
+
+
+class Request(NamedTuple):
+    """What one caller needs. The arrays are the request's own memory."""
+
+    handle: Any
+    parameters: list[Array]
+    results: list[Array]
 
 
 class Engine:
@@ -106,12 +100,15 @@ class Engine:
             options |= {"ENABLE_CPU_PINNING": False, "INFERENCE_NUM_THREADS": threads or 0}
         Process.engines.add(self)
         self._weights = weights  # which the compiled model goes on reading
-        network = _core().read_model(text.decode(), _shared(weights))
-        _keep_divisions(network)
-        self.compiled = _core().compile_model(network, device, options)
+        try:
+            network = Process.core().read_model(text.decode(), _shared(weights))
+            _keep_divisions(network)
+            self.compiled = Process.core().compile_model(network, device, options)
+        except RuntimeError as error:
+            raise failure(f"compile this model for {device}", error) from None
         self.threads = self.compiled.get_property("INFERENCE_NUM_THREADS") if device == "CPU" else 1
         self.idle: list[Request] = []  # taking one and giving it back are atomic
-        self._requests: list[Request] = []
+        self._requests: list[Request] = []  # also those in use, which a fork must not free either
 
     def take(self) -> Request:
         try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,26 +11,43 @@ from ngbuild.runtime.arrays import Array
 from ngbuild.runtime.artifact import Artifact
 from ngbuild.runtime.model import Model, TensorSpec
 from ngbuild.runtime.openvino.calls import Call, Calls, Check, Place
-from ngbuild.runtime.openvino.engine import Engine, Process, device_named, translating
+from ngbuild.runtime.openvino.engine import Engine, Process, device_named, failure
 
+_SMALL = 4096  # elements, up to which argmin is quicker than min; it may copy its array
 _LIMITS = {
     "width": "holds integers in 31 bits and a sign",
     "float": "computes this op in float32, which is exact for integers below 2^24",
 }
-_least, _greatest = np.minimum.reduce, np.maximum.reduce  # quicker to call than the methods
 
 
 class _Network:
-    def __init__(self, call: Call, text: bytes) -> None:
-        self.call, self.text = call, text
-        self.checks = {
-            kind: [check for check in call.checks if check.place.kind == kind]
-            for kind in ("weights", "input", "result")
-        }
-        self.runs = any(
-            x.kind == "result" for x in (*call.outputs, *(c.place for c in call.checks))
-        )
+    """Weights are checked once. A check of them that fails is left to fail every call."""
+
+    def __init__(
+        self, call: Call, text: bytes, outputs: Sequence[TensorSpec], weights: Array
+    ) -> None:
+        self.call, self.text, self._weights = call, text, weights
+        self.outputs = list(zip(call.outputs, outputs, strict=True))
+        self.before = [
+            check
+            for check in call.checks
+            if check.place.kind == "input"
+            or (check.place.kind == "weights" and not _holds(check, self.find(check.place, (), ())))
+        ]
+        self.after = [check for check in call.checks if check.place.kind == "result"]
+        self.runs = bool(self.after) or any(place.kind == "result" for place in call.outputs)
         self.engine: Engine | None = None
+
+    @property
+    def suits_its_weights(self) -> bool:
+        return not any((x.place.kind, x.fault) == ("weights", "special") for x in self.before)
+
+    def find(self, place: Place, inputs: Sequence[Array], results: Sequence[Array]) -> Array:
+        if place.kind == "weights":
+            return np.frombuffer(self._weights, place.dtype, place.size, place.position)
+        if place.kind == "empty":
+            return np.empty(0)
+        return (results if place.kind == "result" else inputs)[place.position]
 
 
 class OpenVinoModel(Model):
@@ -46,82 +62,59 @@ class OpenVinoModel(Model):
             raise artifact.mismatch("calls")
         self._weights = np.frombuffer(artifact.map("weights"), np.uint8)
         self._settings = device_named(artifact.device), calls.compute, artifact.threads
-        self._networks = [
-            [_Network(call, artifact.read(call.network)) for call in variant]
-            for variant in calls.variants
-        ]
-        for networks in self._networks:
-            self._check_weights(networks)
+        self._networks: list[list[_Network]] = []
+        for variant, (_, outputs) in zip(calls.variants, self.variants, strict=True):
+            networks = (
+                _Network(x, artifact.read(x.network), outputs, self._weights) for x in variant
+            )
+            self._networks.append([network for network in networks if network.suits_its_weights])
         if (first := self._networks[0][0]).runs:
             self.threads = self._compile(first).threads
 
-    def _check_weights(self, networks: list[_Network]) -> None:
-        """Drop a network that the weights do not suit, and keep only the checks that fail."""
-        for network in list(networks):
-            checks = network.checks["weights"]
-            checks[:] = [x for x in checks if not _holds(x, self._find(x.place, (), ()))]
-            if any(check.fault == "special" for check in checks):
-                networks.remove(network)
-
     def _compile(self, network: _Network) -> Engine:
-        with Process.lock, translating(f"compile this model for {self._settings[0]}"):
+        with Process.lock:
             network.engine = network.engine or Engine(network.text, self._weights, *self._settings)
         return network.engine
 
     def _execute(self, variant: int, inputs: Sequence[Array]) -> list[Array]:
         Process.refuse_after_fork()
-        network = next(x for x in self._networks[variant] if self._admits(x, inputs))
-        specs = self.variants[variant].outputs
+        for network in self._networks[variant]:  # the last admits any input, or raises an error
+            if self._passes(network, network.before, inputs, ()):
+                break
         if not network.runs:
-            return self._outputs(network, specs, inputs, ())
+            return _outputs(network, inputs, ())
         engine = network.engine or self._compile(network)
         request = engine.take()
         try:
             for parameter, position in zip(request.parameters, network.call.inputs, strict=True):
                 parameter[...] = inputs[position]
-            with translating("run this model"):
-                request.handle.infer(share_outputs=True)
-            return self._outputs(network, specs, inputs, request.results)
+            request.handle.infer(share_outputs=True)
+            self._passes(network, network.after, inputs, request.results)
+            return _outputs(network, inputs, request.results)
+        except RuntimeError as error:
+            raise failure("run this model", error) from None
         finally:
             engine.idle.append(request)
 
-    def _admits(self, network: _Network, inputs: Sequence[Array]) -> bool:
-        for check in network.checks["input"] + network.checks["weights"]:
-            if not _holds(check, array := self._find(check.place, inputs, ())):
+    def _passes(
+        self,
+        network: _Network,
+        checks: list[Check],
+        inputs: Sequence[Array],
+        results: Sequence[Array],
+    ) -> bool:
+        for check in checks:
+            if not _holds(check, array := network.find(check.place, inputs, results)):
                 if check.fault == "special":
                     return False
                 raise self._error(check, array)
         return True
 
-    def _outputs(
-        self,
-        network: _Network,
-        specs: Sequence[TensorSpec],
-        inputs: Sequence[Array],
-        results: Sequence[Array],
-    ) -> list[Array]:
-        for check in network.checks["result"]:
-            if not _holds(check, results[check.place.position]):
-                raise self._error(check, results[check.place.position])
-        return [
-            self._find(place, inputs, results).reshape(spec.shape).astype(spec.dtype)
-            for place, spec in zip(network.call.outputs, specs, strict=True)
-        ]
-
-    def _find(self, place: Place, inputs: Sequence[Array], results: Sequence[Array]) -> Array:
-        if place.kind == "weights":
-            return np.frombuffer(self._weights, place.dtype, place.size, place.position)
-        if place.kind == "empty":
-            return np.empty(0)
-        return (results if place.kind == "result" else inputs)[place.position]
-
     def _error(self, check: Check, array: Array) -> Exception:
-        values: list[Any] = array.ravel().tolist()
-        culprit = next(x for x in values if not check.low <= x <= check.high)
+        culprit = next(x for x in array.ravel().tolist() if not check.low <= x <= check.high)
         if check.fault in ("index", "division"):
-            return self._fault(
-                check.fault == "division", culprit, int(check.high) + 1, check.origins
-            )
+            size = int(check.high) + 1
+            return self._fault(check.fault == "division", culprit, size, check.origins)
         if check.place.kind == "input" and not check.origins:
             what = f"input {self._input_names[check.place.position]!r} holds {culprit}"
         else:
@@ -133,7 +126,18 @@ class OpenVinoModel(Model):
         )
 
 
+def _outputs(network: _Network, inputs: Sequence[Array], results: Sequence[Array]) -> list[Array]:
+    """Copies, in the types that the graph has."""
+    return [
+        network.find(place, inputs, results).reshape(spec.shape).astype(spec.dtype)
+        for place, spec in network.outputs
+    ]
+
+
 def _holds(check: Check, array: Array) -> bool:
+    """A NaN counts as both extremes."""
+    if array.size > _SMALL:
+        return bool(check.low <= array.min().item() and array.max().item() <= check.high)
     return bool(
-        check.low <= _least(array, None).item() and _greatest(array, None).item() <= check.high
+        check.low <= array.item(array.argmin()) and array.item(array.argmax()) <= check.high
     )

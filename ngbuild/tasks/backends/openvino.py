@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ngbuild.errors import ArtifactError
 from ngbuild.passes import OPENVINO_LOWERING
 from ngbuild.tasks.action import Action
-from ngbuild.tasks.backends.interface import Backend, Generated, Output
+from ngbuild.tasks.backends.interface import Generated, Output, StagedBackend
 from ngbuild.tasks.spec import choose
 from ngbuild.tasks.step import Step
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ngbuild.ir import Node
 
 
-class OpenVino(Backend):
+class OpenVino(StagedBackend):
     lowering = OPENVINO_LOWERING
 
     def configure(self, settings: Mapping[str, str]) -> None:

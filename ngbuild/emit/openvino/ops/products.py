@@ -99,4 +99,5 @@ def _lstm(node: Node, views: Views) -> list[View]:
     types = state.with_shape((batch, 1, steps, size)), state, state
     history, *last = Layer("LSTMSequence-5", inputs, types, how).ports
     states = (View(port, hidden.shape, (0, 1)) for port in last)
-    return [*states, View(history, (steps, batch, size), (1, 0, 2))]
+    # OpenVINO drops the transposes on both sides of the layer, if they are just these.
+    return [*states, View(layers.transpose(history, (2, 1, 0, 3)), (steps, batch, size), (0, 1, 2))]
