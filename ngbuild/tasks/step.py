@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from ngbuild.errors import BuildError
 from ngbuild.tasks.action import Action
-from ngbuild.tasks.pool import Pool
-from ngbuild.tasks.remote.store import BackedStore
 from ngbuild.tasks.store import Result
+
+# Backends import this module, and their keys would hold all that it imports.
+if TYPE_CHECKING:
+    from ngbuild.tasks.pool import Pool
+    from ngbuild.tasks.remote.store import BackedStore
 
 Stage = Literal["import", "pass", "emit", "compile", "weights", "link", "package"]
 

@@ -82,7 +82,10 @@ def running_minio(folder):
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"  # botocore waits for a 100 Continue
+
     def do_GET(self):
+        self.close_connection = True
         self.server.requests.append(self)
         with contextlib.suppress(ConnectionError):
             self.server.behaviour(self)
@@ -95,6 +98,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def reply(self, status, body=b"", length=None):
         self.send_response(status)
+        self.send_header("Connection", "close")
         self.send_header("Content-Length", str(len(body) if length is None else length))
         self.end_headers()
         self.wfile.write(body)

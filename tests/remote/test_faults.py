@@ -214,3 +214,23 @@ def test_ctrl_c_does_not_wait_for_uploads(command, web, veteran):
         process.kill()
     assert process.returncode in (130, -signal.SIGINT) and "warning" not in output
     assert output == "interrupted\n" or command == ("doit",)
+
+
+@pytest.mark.parametrize(
+    ("on_upload", "cause"),
+    [
+        (hang, "too slow or does not answer"),
+        (lambda request: request.reply(507), "cannot be written to: it is full"),
+        (lambda request: request.reply(403), "cannot be written to: it refuses the credentials"),
+    ],
+)
+def test_an_s3_server_that_takes_no_uploads(on_upload, cause, web, veteran):
+    def answer(request):
+        if request.command != "PUT":
+            return request.reply(404)
+        request.rfile.read(int(request.headers["Content-Length"]))
+        on_upload(request)
+
+    web.behaviour = answer
+    timeout = "1" if on_upload is hang else "60"
+    assert_survives(veteran("s3://shared", NGBUILD_REMOTE_TIMEOUT=timeout, **aws(web.url)), cause)

@@ -8,10 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ngbuild
+from ngbuild.tasks.action import ACTIONS
+from ngbuild.tasks.code import code_of
+from ngbuild.tasks.pool import Pool
 from ngbuild.tasks.remote.entry import Entry, blob_name
 from ngbuild.tasks.remote.transport import Folder
 from tests.remote.machines import PACKAGE, blobs_of, entries_in, files_in, stats, statuses, warnings
-from tests.tasks.projects import Net, contents
+from tests.tasks.projects import ROOT, Net, contents
 
 DODO = "import ngbuild\nglobals().update(ngbuild.doit_tasks())\n"
 
@@ -56,9 +59,13 @@ def test_a_second_build_neither_asks_the_remote_nor_loads_its_code(web, remote, 
         assert "remote.client" not in run.output and "fsspec" not in run.output
 
 
-def test_external_data_is_imported_once_and_then_shared(remote, machine, monkeypatch):
-    from ngbuild.tasks.pool import Pool
+def test_no_key_depends_on_whether_the_extra_is_installed():
+    actions = [f"{ACTIONS}.{file.stem}" for file in ROOT.glob("ngbuild/tasks/actions/[a-z]*.py")]
+    parts = code_of(*actions, "ngbuild.plugin").parts
+    assert "onnx" in parts and not {"fsspec", "ngbuild.tasks.remote.store"} & parts.keys()
 
+
+def test_external_data_is_imported_once_and_then_shared(remote, machine, monkeypatch):
     net, functions, run = Net(external=True), [], Pool.run
     monkeypatch.setattr(Pool, "run", lambda p, a: functions.append(a.function) or run(p, a))
     machine(remote, net).build()
