@@ -6,6 +6,7 @@ import argparse
 
 from ngbuild.cli.selection import add_selection, select
 from ngbuild.errors import PipelineError
+from ngbuild.tasks.remote.settings import RemoteSettings
 from ngbuild.tasks.spec import ModelSpec
 from ngbuild.tasks.targets import Target
 
@@ -20,11 +21,11 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     add_selection(parser)
 
 
-def chosen(arguments: argparse.Namespace) -> tuple[ModelSpec, Target]:
+def chosen(arguments: argparse.Namespace) -> tuple[ModelSpec, Target, RemoteSettings]:
     """A model with several targets of its own is looked at for the first."""
     project, pairs = select(arguments, [arguments.model] if arguments.model else [])
     if len(models := dict(pairs)) > 1:
         raise PipelineError(f"name one of the models: {', '.join(models)}")
     if len(pairs) > 1 and arguments.target:
         raise PipelineError("this command takes one target")
-    return project.models[pairs[0][0]], project.target(pairs[0][1])
+    return project.models[pairs[0][0]], project.target(pairs[0][1]), project.remote.overridden()

@@ -33,8 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    spec, target = chosen(arguments)
-    with inspecting(spec, target) as snapshot:
+    spec, target, remote = chosen(arguments)
+    with inspecting(spec, target, remote) as snapshot:
         snapshot.make_all()
         snapshot.graph(snapshot.unoptimised, arguments.variant)  # which checks that there is one
         if arguments.profile or arguments.inputs:

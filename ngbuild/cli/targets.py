@@ -16,9 +16,8 @@ from pathlib import Path
 
 from ngbuild.cli.progress import aligned, printable
 from ngbuild.cli.selection import PIPELINE, default_pipeline
-from ngbuild.errors import ArtifactError, NgbuildError, PipelineError
-from ngbuild.runtime import entry_points
-from ngbuild.tasks.backends import BUILT_IN, Backend, plugins
+from ngbuild.errors import NgbuildError, PipelineError
+from ngbuild.tasks.backends import BUILT_IN, StagedBackend, plugins
 from ngbuild.tasks.pipeline import read_pipeline
 from ngbuild.tasks.targets import Definitions, Split, choose_target, make_target
 
@@ -69,22 +68,12 @@ def _obstacles(name: str, own: Definitions) -> Obstacles:
     return build, run
 
 
-def _of_backend(backend: Backend) -> Obstacles:
-    no_loader = _asked(backend, lambda: _lacks_loader(backend))
-    return _asked(backend, backend.cannot_build), no_loader or _asked(backend, backend.cannot_run)
+def _of_backend(backend: StagedBackend) -> Obstacles:
+    return _asked(backend.cannot_build), _asked(backend.cannot_run)
 
 
-def _asked(backend: Backend, question: Callable[[], str | None]) -> str | None:
+def _asked(question: Callable[[], str | None]) -> str | None:
     try:
-        with entry_points.Plugin(backend.name, backend.package or "ngbuild").blamed(ArtifactError):
-            return str(question() or "") or None
+        return question()
     except NgbuildError as error:
         return str(error)
-
-
-def _lacks_loader(backend: Backend) -> str | None:
-    if backend.package:
-        if backend.name not in entry_points.names(entry_points.LOADERS):
-            return f"{backend.package} registers no loader in {entry_points.LOADERS}"
-        entry_points.load(entry_points.LOADERS, backend.name, ArtifactError)
-    return None

@@ -45,13 +45,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    spec, target = chosen(arguments)
+    spec, target, remote = chosen(arguments)
     settings = spec.verify or Verification()
     if arguments.source:
         spec = with_source(spec, arguments.source.absolute())
         settings = Verification(tolerance=settings.tolerance)
     settings = _overridden(settings, arguments)
-    with inspecting(spec, target) as snapshot:
+    with inspecting(spec, target, remote) as snapshot:
         subject, tolerance = snapshot.subject, settings.tolerance
         if tolerance is None:
             tolerance = subject.default_tolerance(spec.precision)

@@ -16,7 +16,7 @@ from ngbuild.ir.graph import origins_of
 from ngbuild.ir.interpreter import Interpreter
 from ngbuild.ir.model import Model
 from ngbuild.passes.work import work
-from ngbuild.tasks.backends import Backend
+from ngbuild.tasks.backends import StagedBackend
 from ngbuild.tasks.spec import InMemory
 from ngbuild.tasks.targets import Target
 from ngbuild.verification import kernels
@@ -97,7 +97,7 @@ def _run_probe(snapshot: Snapshot, fused: Module, inputs: Sequence[Array]) -> Se
     names = replace(snapshot.names, outputs=tuple(map(str, range(count))))
     weights = tuple(snapshot.subject.weights)
     backend = copy(snapshot.target.backend)
-    assert isinstance(backend, Backend)  # a split one has no kernels of its own
+    assert isinstance(backend, StagedBackend)  # a split one has no kernels of its own
     backend.lowering = [f"{kernels.__name__}:probe"]
     target = replace(snapshot.target, backend=backend)
     with _trial(snapshot, Model(fused, names, weights), target, ()) as probe:

@@ -20,6 +20,7 @@ from ngbuild.tasks import scheduler
 from ngbuild.tasks.actions.descriptions import revive
 from ngbuild.tasks.build import Build, Listener, Mode, building
 from ngbuild.tasks.recipe import artifact_steps
+from ngbuild.tasks.remote.settings import RemoteSettings
 from ngbuild.tasks.sources import import_step, weight_labels
 from ngbuild.tasks.spec import ModelSpec, Source, choose
 from ngbuild.tasks.step import Step
@@ -175,10 +176,12 @@ def _needs_first(step: Step) -> Iterator[Step]:
 
 
 @contextmanager
-def inspecting(spec: ModelSpec, target: Target, trial: bool = False) -> Iterator[Snapshot]:
+def inspecting(
+    spec: ModelSpec, target: Target, remote: RemoteSettings | None = None, trial: bool = False
+) -> Iterator[Snapshot]:
     """A `trial` leaves the store as it was."""
     project, mode = (None, Mode.TRIAL) if trial else (spec.project, Mode.BUILD)
-    with building(project, Listener(), mode=mode) as build:
+    with building(project, Listener(), mode=mode, remote=remote) as build:
         yield Snapshot(build, spec, target)
 
 

@@ -6,8 +6,8 @@ import hashlib
 import mmap
 import os
 import stat
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,6 +31,7 @@ class Artifact:
     manifest: Manifest
     threads: int | None = None
     device: int | str | None = None
+    devices: Mapping[str, int | str] = field(default_factory=dict)  # of a split one's backends
 
     def path(self, role: str) -> Path:
         return self.folder / self._file(role).name

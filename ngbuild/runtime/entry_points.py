@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 BACKENDS, LOADERS = "ngbuild.backends", "ngbuild.loaders"  # the groups
-_NAME = re.compile(r"\w[\w-]{0,99}", re.ASCII)  # it becomes a folder's, and part of tasks'
+_NAME = re.compile(r"\w[\w.-]{0,99}(?<!\.)", re.ASCII)  # it becomes a folder's, and part of tasks'
 
 
 @dataclass(frozen=True)
@@ -27,26 +28,33 @@ class Plugin:
         return f"the backend {self.name} (from {self.package})"
 
     @contextmanager
-    def blamed(self, kind: type[NgbuildError], verb: str = "failed") -> Iterator[None]:
+    def blamed(
+        self, kind: type[NgbuildError], verb: str = "failed", traced: bool = False
+    ) -> Iterator[None]:
         try:
             yield
         except NgbuildError:
             raise
         except (Exception, SystemExit) as error:
-            raise kind(f"{self} {verb}: {type(error).__name__}: {error}") from error
+            cause = (
+                f"\n{traceback.format_exc()}" if traced else f": {type(error).__name__}: {error}"
+            )
+            raise kind(f"{self} {verb}{cause}".rstrip()) from error
 
 
 def names(group: str) -> list[str]:
     return sorted({entry.name for entry in _entries(group)})
 
 
-def package(group: str, name: str) -> str:
-    return " and ".join(_package(entry) for entry in _entries(group) if entry.name == name)
+def modules(group: str, name: str) -> list[str]:
+    return [entry.module for entry in _entries(group) if entry.name == name]
 
 
 def load(group: str, name: str, kind: type[NgbuildError]) -> Plugin:
-    """Import one of `names(group)`, or raise an error of this kind."""
+    """Import an entry point, or raise an error of this kind."""
     entries = {_package(entry): entry for entry in _entries(group) if entry.name == name}
+    if not entries:
+        raise kind(f"no installed package provides the backend {name}")
     if len(entries) > 1:
         raise kind(f"{' and '.join(sorted(entries))} both define the backend {name}: remove one")
     (entry,) = entries.values()

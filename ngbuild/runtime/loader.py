@@ -2,6 +2,7 @@
 
 import operator
 import os
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 
@@ -9,17 +10,7 @@ from ngbuild.errors import ArtifactError, InputError
 from ngbuild.runtime.artifact import Artifact
 from ngbuild.runtime.manifest import MANIFEST, Manifest
 from ngbuild.runtime.model import Model
-
-# By the `backend` of a manifest, up to any colon. None is imported until it is used.
-_MODELS = {
-    "cpu": "native:NativeModel",
-    "cuda": "cuda.model:CudaModel",
-    "interpreter": "interpreted:InterpretedModel",
-    "opencl": "opencl.model:OpenClModel",
-    "openvino": "openvino.model:OpenVinoModel",
-    "plugin": "plugin:PluginModel",
-    "split": "split:SplitModel",
-}
+from ngbuild.runtime.registry import MODELS
 
 
 def load(
@@ -27,21 +18,25 @@ def load(
     threads: int | None = None,
     *,
     verify: bool = False,
-    device: int | str | None = None,
+    device: int | str | Mapping[str, int | str] | None = None,
 ) -> Model:
     """Load the artifact in a folder. The model never goes back to the folder afterwards.
 
     `threads` is the most that one call uses; by default, as many as this process is granted.
     Code is always checked against its digest, and weights only by size unless `verify` is set.
-    `device` is the number of a GPU, or for OpenCL and OpenVINO also a device's name.
+    `device` is the number of a GPU, or for OpenCL and OpenVINO also a device's name. For a
+    split artifact, it may map the names of its backends to those.
     """
     folder = Path(path)
     threads = None if threads is None else _positive(threads)
-    device = device if device is None or isinstance(device, str) else _ordinal(device)
+    devices = (
+        {name: _device(x) for name, x in device.items()} if isinstance(device, Mapping) else {}
+    )
+    only = None if device is None or isinstance(device, Mapping) else _device(device)
     while True:
         edition = _edition(folder)
         try:
-            return _open(folder, threads, verify, device)
+            return _open(Artifact(folder, Manifest.read(folder), threads, only, devices), verify)
         except ArtifactError:
             if _edition(folder) == edition:
                 raise
@@ -49,22 +44,23 @@ def load(
 
 def model_class(artifact: Artifact) -> type[Model]:
     backend = artifact.manifest.backend
-    if not (home := _MODELS.get(backend.partition(":")[0])):
+    if not (home := MODELS.get(backend.partition(":")[0])):
         raise ArtifactError(
             f"{artifact.folder / MANIFEST} needs the backend {backend!r}: upgrade ngbuild"
         )
     module, _, name = home.partition(":")
-    found: type[Model] = getattr(import_module(f"{__package__}.{module}"), name)
+    found: type[Model] = getattr(import_module(module), name)
     return found
 
 
-def _open(folder: Path, threads: int | None, verify: bool, device: int | str | None) -> Model:
-    artifact = Artifact(folder, Manifest.read(folder), threads, device)
+def _open(artifact: Artifact, verify: bool) -> Model:
     model = model_class(artifact)
     if verify:
         for role in artifact.manifest.files:
             artifact.check(role)
-    if device is not None and not model._has_devices:
+    if artifact.devices and artifact.manifest.backend != "split":
+        raise InputError(f"{artifact.folder} is not split, so device is one number or name")
+    if artifact.device is not None and not model._has_devices:
         raise artifact.has_no_devices()
     return model(artifact)
 
@@ -84,7 +80,9 @@ def _positive(threads: int) -> int:
     return operator.index(threads)
 
 
-def _ordinal(device: int) -> int:
+def _device(device: int | str) -> int | str:
+    if isinstance(device, str):
+        return device
     if not hasattr(device, "__index__"):
         raise InputError(f"device must be a number, a name or None, not {device!r}")
     return operator.index(device)

@@ -3,27 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
 from ngbuild.errors import ArtifactError
 from ngbuild.ir.serial import decode_type
+from ngbuild.plugin import Contents
 from ngbuild.runtime import entry_points
 from ngbuild.runtime.arrays import Array
 from ngbuild.runtime.artifact import Artifact
 from ngbuild.runtime.model import Model
-
-
-@dataclass(frozen=True)
-class Contents:
-    """What a plugin's loader is given. It returns a function of a variant and its inputs."""
-
-    files: Mapping[str, bytes]  # as the backend generated them
-    weights: Sequence[Array]  # read-only, by the `slot` of the module's `weight` nodes
-    threads: int | None  # these two are as `load` was given them
-    device: int | str | None
 
 
 class PluginModel(Model):

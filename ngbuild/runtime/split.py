@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ngbuild.errors import ArtifactError
+from ngbuild.errors import ArtifactError, InputError
 from ngbuild.runtime.arrays import Array
 from ngbuild.runtime.artifact import Artifact
 from ngbuild.runtime.loader import model_class
@@ -42,6 +42,10 @@ class SplitModel(Model):
         parts = [_open(artifact, number, part) for number, part in enumerate(document["parts"])]
         if artifact.device is not None and not any(part._has_devices for part in parts):
             raise artifact.has_no_devices()
+        if unknown := artifact.devices.keys() - {x.target for x in parts if x._has_devices}:
+            raise InputError(
+                f"{artifact.folder} has no part for {unknown.pop()!r} that takes a device"
+            )
         self.threads = max((part.threads for part in parts), default=1)
         self._routes = [(_calls(route, parts), route["outputs"]) for route in document["routes"]]
         if len(self._routes) != len(self.variants) or not all(
@@ -60,8 +64,8 @@ class SplitModel(Model):
                 values[x] = None
             if clock:
                 clock.append(time.perf_counter())
-        # A value that is returned twice must not be one array.
-        return [values[y].copy() if y in outputs[:n] else values[y] for n, y in enumerate(outputs)]
+        unreturned = {y: values[y] for y in outputs}  # one that is returned again is copied
+        return [unreturned.pop(y) if y in unreturned else values[y].copy() for y in outputs]
 
     def _profile(self, variant: int, inputs: Sequence[Array], runs: int) -> Profile:
         """Each part counts as one kernel, with its transfers."""
@@ -98,7 +102,9 @@ def _open(whole: Artifact, number: int, part: dict[str, Any]) -> Model:
         tuple(part.get("features", ())),
         tuple(names[origin] for origin in part["origins"]),
     )
-    artifact = replace(whole, manifest=manifest)
+    artifact = replace(
+        whole, manifest=manifest, device=whole.devices.get(part["target"], whole.device)
+    )
     return model_class(artifact)(artifact)
 
 

@@ -44,6 +44,10 @@ class Entry:
     def is_mapping(self) -> bool:
         return isinstance(self.node, yaml.MappingNode)
 
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.node, yaml.SequenceNode)
+
     def error(self, problem: str) -> PipelineError:
         return PipelineError(f"{self.where}: {problem}")
 

@@ -11,13 +11,13 @@ from typing import Any
 
 from ngbuild.passes import PASSES
 from ngbuild.tasks.action import Action
-from ngbuild.tasks.backends import Backend, Output
+from ngbuild.tasks.backends import Output, StagedBackend
 from ngbuild.tasks.spec import ModelSpec
 from ngbuild.tasks.step import Step
 
 
 @dataclass(frozen=True)
-class Contents:
+class Payload:
     """What goes into an artifact. `files` gives digests by role, once `needs` have results."""
 
     needs: Sequence[Step]
@@ -57,12 +57,13 @@ def rewrite(name: str, request: Mapping[str, Any], module: Output, project: Path
 
 
 def lower(
-    passes: Passes, backend: Backend, imported: Step, slots: Sequence[int] | None = None
-) -> Contents:
+    passes: Passes, backend: StagedBackend, imported: Step, slots: Sequence[int] | None = None
+) -> Payload:
     """`slots` are the source's weights that the module's own stand for, if it is a part."""
     path, precision = passes.path, passes.spec.precision
-    versions = {"versions": [backend.package, backend.version]} if backend.package else {}
-    passes.add(backend.lowering, target=backend.description, precision=precision, **versions)
+    context = {"target": backend.description, "precision": precision}
+    for name in backend.lowering:  # a plugin's own pass may depend on all that the plugin does
+        passes.add([name], **context, **({} if name in PASSES else {"backend": backend.identity}))
     made = backend.steps(path, passes.module.step, precision)
     weights = Step(
         "weights",
@@ -77,7 +78,7 @@ def lower(
         return {role: output.digest for role, output in outputs.items()} | dict(bundled)
 
     needs = [*(output.step for output in outputs.values()), *filter(None, [made.bundle])]
-    return Contents(list(dict.fromkeys(needs)), files, made.manifest)
+    return Payload(list(dict.fromkeys(needs)), files, made.manifest)
 
 
 def _weights(program: Output, imported: Step, slots: Sequence[int] | None) -> Action:

@@ -11,7 +11,7 @@ from ngbuild.tasks.artifact import Package
 from ngbuild.tasks.backends import Output
 from ngbuild.tasks.lowering import Passes, lower, rewrite
 from ngbuild.tasks.spec import Gradient, ModelSpec
-from ngbuild.tasks.split import add_check, split_contents
+from ngbuild.tasks.split import add_check, split_payload
 from ngbuild.tasks.step import Site, Step
 from ngbuild.tasks.store import Result
 from ngbuild.tasks.targets import Split, Target
@@ -24,7 +24,7 @@ def artifact_steps(spec: ModelSpec, imported: Step, target: Target, folder: Path
     passes = Passes(spec, path, Output(reference, "module"))
     passes.add(spec.optimisations)  # they are not told the target, so targets share them
     if isinstance(target.backend, Split):
-        made = split_contents(passes, target.backend, imported)
+        made = split_payload(passes, target.backend, imported)
     else:
         add_check(passes, target.name, target.backend, imported)
         made = lower(passes, target.backend, imported)
@@ -47,7 +47,7 @@ def artifact_steps(spec: ModelSpec, imported: Step, target: Target, folder: Path
     steps = list(dict.fromkeys([*made.needs, module, imported]))
     if spec.verify and target.name in (spec.verify.targets or [target.name]):
         draft = Package((*path, "draft"), steps, describe, None)
-        steps.append(Verify(path, spec, imported, reference, draft))
+        steps.append(Verify(spec, target, imported, reference, draft))
     return Package(path, steps, describe, folder)
 
 

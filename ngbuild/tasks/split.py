@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 
 from ngbuild.errors import BuildError, GraphError
 from ngbuild.tasks.action import Action
-from ngbuild.tasks.backends import Backend, Output
-from ngbuild.tasks.lowering import Contents, Passes, lower
+from ngbuild.tasks.backends import Output, StagedBackend
+from ngbuild.tasks.lowering import Passes, Payload, lower
 from ngbuild.tasks.step import Site, Step
 from ngbuild.tasks.store import Result
 from ngbuild.tasks.targets import Split
@@ -36,7 +36,7 @@ class _Asking(Step):
             "pins": {kind: list(pins.items()) for kind, pins in self._split.pins.items()},
         }
         labels = {"module": "the graph", "nodes": "node names"}
-        loads = sorted({backend.module for backend in choosy.values()})
+        loads = sorted({module for backend in choosy.values() for module in backend.modules})
         return Action.of(self._function, inputs, options, labels=labels, loads=loads)
 
     def execute(self, site: Site, action: Action) -> Result:
@@ -54,6 +54,20 @@ class _Asking(Step):
 
 
 class _Partition(_Asking):
+    def accepts(self, result: Result) -> bool:
+        slots = range(len(self._imported.result.facts["weights"]))
+
+        def is_part(part: object) -> bool:
+            match part:
+                case {"backend": str(name), "slots": list(used)} if name in self._split.backends:
+                    return all(type(slot) is int and slot in slots for slot in used)
+            return False
+
+        match result.facts:
+            case {"parts": list(parts), "notices": list()}:
+                return all(map(is_part, parts))
+        return False
+
     def lookup(self, site: Site, action: Action) -> Result | None:
         result = super().lookup(site, action)
         return result and self._announced(site, result)
@@ -67,16 +81,16 @@ class _Partition(_Asking):
         return result
 
 
-def add_check(passes: Passes, name: str, backend: Backend, imported: Step) -> None:
+def add_check(passes: Passes, name: str, backend: StagedBackend, imported: Step) -> None:
     """Nothing falls back unasked: the build fails unless the backend takes every node."""
     if not backend.takes_every_op:
         passes.module = Output(_Asking("check", passes, Split({name: backend}), imported), "module")
 
 
-def split_contents(passes: Passes, split: Split, imported: Step) -> Contents:
+def split_payload(passes: Passes, split: Split, imported: Step) -> Payload:
     partition = _Partition("partition", passes, split, imported)
     passes.module = Output(partition, "module")
-    parts: list[Contents] = []
+    parts: list[Payload] = []
 
     def fan_out() -> list[Step]:
         parts.clear()
@@ -98,4 +112,4 @@ def split_contents(passes: Passes, split: Split, imported: Step) -> Contents:
         }
 
     link = Step("link", passes.path, [partition], describe, fan_out)
-    return Contents([link], files, {"backend": "split"})
+    return Payload([link], files, {"backend": "split"})

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ngbuild.errors import PipelineError, suggestion
-from ngbuild.tasks.backends import BUILT_IN, Backend, backend_of, plugins
+from ngbuild.tasks.backends import BUILT_IN, StagedBackend, backend_of, plugins
 from ngbuild.tasks.spec import choose
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ _PINS = ("ops", "nodes")
 
 @dataclass(frozen=True)
 class Split:
-    backends: Mapping[str, Backend]  # by their targets' names, in order of preference
+    backends: Mapping[str, StagedBackend]  # by their targets' names, in order of preference
     pins: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # `ops` and `nodes`
     where: str = ""  # in the pipeline file
 
@@ -27,11 +27,16 @@ class Split:
 @dataclass(frozen=True)
 class Target:
     name: str
-    backend: Backend | Split
+    backend: StagedBackend | Split
+
+    @property
+    def backends(self) -> list[StagedBackend]:
+        made = self.backend
+        return list(made.backends.values()) if isinstance(made, Split) else [made]
 
 
 # A pipeline's own targets. Each is made when it is used, as that may import a plugin.
-Definitions = Mapping[str, Callable[[], Backend | Split]]
+Definitions = Mapping[str, Callable[[], StagedBackend | Split]]
 
 
 def choose_target(name: str, own: Collection[str]) -> str:
@@ -58,7 +63,7 @@ def make_target(name: str, own: Definitions) -> Target:
     return Target(name, backend_of(name, {}))
 
 
-def _single(name: str, own: Definitions) -> Backend:
+def _single(name: str, own: Definitions) -> StagedBackend:
     if isinstance(backend := make_target(name, own).backend, Split):
         raise _nested(name)
     return backend
@@ -70,7 +75,7 @@ def _nested(name: str) -> PipelineError:
 
 def read_targets(entries: Mapping[str, Entry]) -> Definitions:
     """Read the pipeline file's `targets`."""
-    own: dict[str, Callable[[], Backend | Split]] = {}
+    own: dict[str, Callable[[], StagedBackend | Split]] = {}
     splits = {name: entry for name, entry in entries.items() if _is_split(entry)}
     for name, entry in entries.items():
         if name.lower() in BUILT_IN:
@@ -86,10 +91,10 @@ def read_targets(entries: Mapping[str, Entry]) -> Definitions:
 def _is_split(entry: Entry) -> bool:
     if entry.is_mapping:
         return "base" not in entry.mapping() and bool({"backends", "pin"} & set(entry.mapping()))
-    return entry.items() != [entry] or "+" in entry.text()
+    return entry.is_list or "+" in entry.text()
 
 
-def _read_adjusted(entry: Entry) -> Callable[[], Backend]:
+def _read_adjusted(entry: Entry) -> Callable[[], StagedBackend]:
     settings = entry.mapping() if entry.is_mapping else {"base": entry}
     if "base" not in settings:
         raise entry.error(
@@ -100,7 +105,7 @@ def _read_adjusted(entry: Entry) -> Callable[[], Backend]:
             raise PipelineError("to split a graph, list the targets under `backends`")
     texts = {key: value.text() for key, value in settings.items()}
 
-    def make() -> Backend:
+    def make() -> StagedBackend:
         try:
             return backend_of(name, texts)
         except PipelineError as error:

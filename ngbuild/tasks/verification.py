@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ngbuild.errors import PipelineError
+from ngbuild.runtime import entry_points
+from ngbuild.runtime.registry import MODELS
 from ngbuild.tasks.action import Action
+from ngbuild.tasks.backends import BUILT_IN
 from ngbuild.tasks.sources import source_file, weight_labels
 from ngbuild.tasks.spec import ModelSpec, Verification
 from ngbuild.tasks.step import Site, Step
+from ngbuild.tasks.targets import Target
 
 
 class Verify(Step):
     """`reference` has the unoptimised module, and `draft` the files of the artifact."""
 
     def __init__(
-        self, path: Sequence[str], spec: ModelSpec, imported: Step, reference: Step, draft: Step
+        self, spec: ModelSpec, target: Target, imported: Step, reference: Step, draft: Step
     ) -> None:
         needs = list(dict.fromkeys([draft, reference, imported]))
-        super().__init__("package", (*path, "verify"), needs, where=spec.places.get("verify", ""))
+        path = (spec.name, target.name, "verify")
+        super().__init__("package", path, needs, where=spec.places.get("verify", ""))
         self._spec, self._imported, self._reference, self._draft = spec, imported, reference, draft
+        self._backends = target.backends
 
     def identify(self, site: Site) -> Action:
         settings = self._spec.verify or Verification()
@@ -38,11 +43,16 @@ class Verify(Step):
             labels["npz"] = settings.inputs.name
         options = {key: getattr(settings, key) for key in ("against", "tolerance", "seed")}
         options["precision"] = self._spec.precision
+        # The loader imports these by name, where no scan of its code would find them.
+        loads = [reference.partition(":")[0] for reference in MODELS.values()]
+        plugins = [backend for backend in self._backends if backend.name not in BUILT_IN]
+        loads += [x for p in plugins for x in entry_points.modules(entry_points.LOADERS, p.name)]
+        options["backends"] = [backend.identity for backend in plugins]
         if (onnx := onnx_reference(self._spec, settings)) is None:
-            return Action.of("verify", inputs, options, labels=labels)
+            return Action.of("verify", inputs, options, labels=labels, loads=loads)
         assert self._imported.action  # whose key holds every file that onnxruntime will read
         options["source"] = self._imported.action.key
-        action = Action.of("verify", inputs, options, labels=labels, loads=["onnxruntime"])
+        action = Action.of("verify", inputs, options, labels=labels, loads=[*loads, "onnxruntime"])
         return replace(action, places={"onnx": str(onnx)})
 
 

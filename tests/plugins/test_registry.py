@@ -1,9 +1,11 @@
 """Finding plugins, keying their work, and living with those that are broken."""
 
 import re
+import shutil
 
 import pytest
 
+from ngbuild.runtime.registry import MODELS
 from ngbuild.tasks.backends import BUILT_IN
 from tests.tasks.projects import Net
 
@@ -99,8 +101,12 @@ def test_no_backend_is_imported_until_it_is_used(built, install):
             "cannot be imported: ModuleNotFoundError: No module named 'no_su",
         ),
         ("raise SystemExit(3)", "cannot be imported: SystemExit: 3"),
+        (ECHO + "Echo.lowering = 'split-weights'", "must be a list that includes split-weights"),
+        (ECHO + "Echo.lowering = ['split-weights', 'fuze']", "'fuze' (did you mean 'fuse'?)"),
+        (ECHO + "Echo.version = property(lambda self: 1 / 0)", "failed: ZeroDivisionError"),
         ("Echo = len", "is not a subclass of ngbuild.plugin.Backend"),
     ],
+    ids=["import", "exit", "lowering", "pass", "version", "class"],
 )
 def test_a_broken_plugin_breaks_only_its_own_target(built, install, code, cause):
     install("echo")
@@ -108,7 +114,7 @@ def test_a_broken_plugin_breaks_only_its_own_target(built, install, code, cause)
     (install("garbled") / "entry_points.txt").write_text("[ngbuild.backends]\nno equals sign")
     built.pipeline("targets: [broken, echo, cpu]")
     run = built.build(apart=True, status=1)
-    assert f"the backend broken (from broken_plugin 1.0) {cause}" in run.output
+    assert "the backend broken (from broken_plugin 1.0) " in run.output and cause in run.output
     assert "Traceback" not in run.output and not built.artifact("net", "broken").exists()
     assert built.process(program=("-c", RUN)).output == "(2, 3)\n"
     Net().check(built.load())
@@ -122,6 +128,7 @@ def test_a_broken_plugin_breaks_only_its_own_target(built, install, code, cause)
     ("old", "new", "message"),
     [
         ("dump_module(module)", "1 / 0", "ZeroDivisionError"),
+        ("    version", "    cannot_build = lambda _: 'get dspcc'\n    version", "here: get dspcc"),
         ('"module.json": dump', '"../module.json": dump', "cannot name a file '../module.json'"),
         (").encode()}", ")}", "must generate a mapping of names to bytes"),
     ],
@@ -177,3 +184,31 @@ def test_a_missing_extra_gives_its_command(project, tmp_path):
     for target in ("opencl", "openvino"):
         assert row(run, target)[1] == "no"
         assert f"pip install 'ngbuild[{target}]'" in row(run, target)[2]
+
+
+@pytest.fixture
+def editable(project, example_plugin, tmp_path):
+    """The folder of a copy of the example, which new processes find."""
+    project.environment["PYTHONPATH"] = str(shutil.copytree(example_plugin, tmp_path / "site"))
+    return tmp_path / "site/ngbuild_numpy"
+
+
+def test_the_files_of_its_package_are_in_its_keys(project, editable):
+    with (editable / "backend.py").open("a") as file:
+        file.write(f"del EXPRESSIONS[open('{editable}/tables/without').read()]\n")
+    (editable / "tables").mkdir()
+    for op in ("abs", "max"):
+        (editable / "tables/without").write_text(op)
+        assert f"1 {op} (numpy: " in project.build("-t", "numpy+interpreter", apart=True).output
+        programs = "".join(file.read_text() for file in project.folder.rglob("program-*"))
+        assert ("np.abs" in programs) == (op != "abs")
+
+
+def test_verification_is_keyed_on_every_loader(project, editable):
+    project.pipeline("targets: numpy, verify: true")
+    project.build(apart=True)
+    notes = b"".join(x.read_bytes() for x in (project.store).rglob("notes/*/*"))
+    assert all(f'"{x.partition(":")[0]}"'.encode() in notes for x in MODELS.values())
+    text = (editable / "loader.py").read_text()
+    (editable / "loader.py").write_text(text.replace("*inputs)", "*(0 * x for x in inputs))"))
+    assert "the artifact was not published" in project.build(apart=True, status=1).output

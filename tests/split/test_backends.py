@@ -9,8 +9,10 @@ import onnx
 import pytest
 
 from ngbuild.bench.engines import open_session
+from ngbuild.errors import NgbuildError
 from ngbuild.ir import Module, Node
 from ngbuild.ir.rewrite import transform
+from ngbuild.runtime import load
 from ngbuild.runtime.arrays import relative_error
 from ngbuild.tasks.backends import backend_of
 from ngbuild.tasks.targets import Split
@@ -66,6 +68,8 @@ def test_resnet18_between_opencl_and_cpu(project):
     rest = f"targets: {{mixed: {{backends: [opencl, cpu], pin: {pin}}}}}"
     project.pipeline("targets: mixed", source, rest)
     assert "net for mixed: 5 parts" in project.build().output
+    with pytest.raises(NgbuildError, match="no such device"):
+        load(project.artifact("net", "mixed"), device={"opencl": "no such device"})
     model = project.load("net", "mixed")
     (image,) = model.inputs
     inputs = {image.name: np.random.default_rng(0).standard_normal(image.shape, np.float32)}

@@ -5,9 +5,11 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 import yaml
 from jsonschema import validate
+from onnx import helper
 
 import ngbuild
 from ngbuild.errors import ArtifactError, IndexOutOfRangeError, InputError
@@ -51,6 +53,8 @@ net for both: 2 parts, with 1 transfer (64 bytes) between them
     assert "e!" in profile.steps[1].nodes and profile.seconds > 0
     with pytest.raises(InputError, match="has no devices"):
         load(moved, device=0)
+    with pytest.raises(InputError, match="no part for 'cpu' that takes a device"):
+        load(moved, device={"cpu": 0})
 
 
 def test_each_part_is_cached_alone(built):
@@ -145,6 +149,17 @@ def test_a_wrong_list_is_placed(project, targets, message):
 def test_a_pin_with_no_effect_is_reported(built):
     output = split(built, "{ops: {Conv: cpu}, nodes: {'*!': interpreter}}").build().output
     assert "the pin on Conv has no effect" in output and "cpu: 0 parts" in output
+    assert "the pin on '*!' has no effect on 1 of its 8 nodes" in output  # it dequantises a weight
+
+
+def test_an_operator_of_the_source_is_not_the_op_of_that_name(project):
+    inputs, outputs = ([helper.make_tensor_value_info(x, 1, [2, 2])] for x in "xy")
+    nodes = [helper.make_node("Gemm", "xxx", "h"), helper.make_node("Add", "hx", "y")]
+    onnx.save(
+        helper.make_model(helper.make_graph(nodes, "", inputs, outputs)), project / "net.onnx"
+    )
+    assert "1 add (pinned)" in split(project, "{ops: {Add: interpreter}}").build().output
+    assert "2 add (pinned)" in split(project, "{ops: {add: interpreter}}").build().output
 
 
 def both(**pins):

@@ -78,6 +78,14 @@ def test_views_make_no_part_of_their_own():
     ]
 
 
+def test_nor_do_many_views_or_outputs_that_are_only_passed_on():
+    e = Example()
+    x = e.input(8, 3)
+    products = [build.matmul(half, e.weight(3, 3)) for half in build.split(x, [2] * 4, 0)]
+    ((backend, *_),) = ops_of(e, [*products, x, e.weight(2)], a=["matmul"])
+    assert backend == "b"
+
+
 def test_only_the_operand_of_a_broadcast_is_transferred():
     e = Example()
     x, wide = e.input(64, 64), build.broadcast_to(unary("exp", e.input(64)), (64, 64))
@@ -126,6 +134,10 @@ def test_a_loop_goes_whole_to_a_backend_that_takes_its_body():
     e = Example()
     outputs = build.scan(lambda state, x: [unary("tanh", state + x)], [e.input(3)], [e.input(4, 3)])
     assert ops_of(e, outputs, a=["tanh"]) == [("b", "scan")]
+    with pytest.raises(GraphError, match="the scan cannot run: a: not here, for the tanh in it"):
+        ops_of(e, outputs, a=["tanh"], b=["add"])
+    with pytest.raises(GraphError, match=r"the scan cannot be split, but .* pinned to a and b"):
+        ops_of(e, outputs, ops={"tanh": "a", "add": "b"})
 
 
 def test_every_obstacle_is_named_at_once():
@@ -159,7 +171,9 @@ def test_variants_share_parts_whose_slots_are_their_own():
 def scattered(example, module, seed, count):
     """Split at random, check the parts, and return them as a module."""
     (graph,), generator, names = module.graphs, random.Random(seed), "abc"[:count]
-    homes = {op: generator.choice(names) for op in sorted({x.op.name for x in graph.walk()})}
+    looped = {x.op.name for n in graph.nodes if n.op.name == "scan" for x in n["body"].walk()}
+    ops = sorted({x.op.name for x in graph.walk()} - looped)  # a loop can take only one pin
+    homes = {op: generator.choice(names) for op in ops}
     pins = {op: home for op, home in homes.items() if generator.random() < 0.7}
     policy = Policy(dict.fromkeys(names, without()), pins)
     split = partition(graph, policy)

@@ -77,18 +77,21 @@ class _Stages:
             self.backends.append(backend)
 
     def without_detours(self) -> dict[Node, str]:
-        """A stage of only element-wise work is not worth leaving a backend and coming back for."""
+        """Give away the stages that are not worth their transfers.
+
+        Views alone join a neighbour. Element-wise work does so only if it lies between two stages
+        of one backend, so that it would take a round trip.
+        """
         backends = list(self.backends)
         members: list[list[Node]] = [[] for _ in backends]
         for node, position in self.position.items():
             members[position].append(node)
-        for position in range(1, len(backends) - 1):
-            around = backends[position - 1]
-            if around == backends[position + 1] and all(
-                (is_pointwise(node) or _is_view(node)) and around in self.takers[node]
-                for node in members[position]
-            ):
-                backends[position] = around
+        for position, nodes in enumerate(members):
+            near = [backends[p] for p in (position + 1, position - 1) if 0 <= p < len(backends)]
+            is_between = len(near) == 2 and near[0] == near[1]
+            if all(_is_view(node) or (is_between and is_pointwise(node)) for node in nodes):
+                willing = (x for x in near if all(x in self.takers[node] for node in nodes))
+                backends[position] = next(willing, backends[position])
         return {node: backends[position] for node, position in self.position.items()}
 
     def settle(self) -> None:

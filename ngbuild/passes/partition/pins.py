@@ -10,6 +10,8 @@ from fnmatch import fnmatchcase
 from ngbuild.errors import PipelineError, suggestion
 from ngbuild.ir import Module
 from ngbuild.ir.op import OPS
+from ngbuild.passes.analysis import Statics
+from ngbuild.passes.partition.policy import with_body
 
 
 @dataclass(frozen=True)
@@ -29,25 +31,33 @@ def resolve_pins(
 
     `names` and `operators` are those of the source's nodes, by origin.
     """
-    nodes = [node for graph in module.graphs for node in graph.walk()]
+    statics = Statics()
+    outer = (x for graph in module.graphs for x in graph.nodes if x.results[0] not in statics)
+    nodes = [node for x in outer for node in with_body(x)]
     alive, used = {node.origin for node in nodes}, {node.op.name for node in nodes}
     pins = Pins()
 
-    def pin_origins(origins: Sequence[int], backend: str) -> bool:
+    def pin_origins(key: str, origins: Sequence[int], backend: str) -> None:
         pins.origins.update(dict.fromkeys(origins, backend))
-        return not alive.isdisjoint(origins)
+        if lost := len(set(origins) - alive):
+            pins.idle.append(
+                f"the pin on {key} has no effect on {lost} of its {len(origins)} nodes, which "
+                "were merged into others or are computed at build time"
+            )
 
     for name, backend in written.get("ops", ()):
-        op = next((op for op in OPS if op.replace("_", "") == _plain(name)), None)
         origins = [origin for origin, kind in enumerate(operators) if _plain(kind) == _plain(name)]
-        hint = "" if op or origins else suggestion(name, [*OPS, *operators])
-        # Source formats capitalise their operators, and another model of the target may have it.
-        if not (op or origins or name[0].isupper()):
-            raise PipelineError(f"unknown op {name!r}{hint}: this model has {_some(used)}")
-        if op:
+        op = next((op for op in OPS if _plain(op) == _plain(name)), None)
+        if op and name not in operators:  # ONNX's Add is not the add of a convolution's bias
             pins.ops[op] = backend
-        if not pin_origins(origins, backend) and op not in used:
-            pins.idle.append(f"the pin on {name} has no effect{_why(origins)}{hint}")
+        if origins and not (op and name == op):
+            pin_origins(name, origins, backend)
+        elif op not in used:
+            hint = "" if op else suggestion(name, [*OPS, *operators])
+            # Source formats capitalise their operators, and the target's other models may have it.
+            if not (op or name[0].isupper()):
+                raise PipelineError(f"unknown op {name!r}{hint}: this model has {_some(used)}")
+            pins.idle.append(f"the pin on {name} has no effect: the optimised model has none{hint}")
     for pattern, backend in written.get("nodes", ()):
         wildcard = re.sub(r"[\[?]", r"[\g<0>]", pattern)  # names hold these, so only * is special
         origins = [origin for origin, name in enumerate(names) if fnmatchcase(name, wildcard)]
@@ -55,8 +65,7 @@ def resolve_pins(
             raise PipelineError(
                 f"no node that runs is named {pattern!r}{suggestion(pattern, names)}"
             )
-        if not pin_origins(origins, backend):
-            pins.idle.append(f"the pin on {pattern!r} has no effect{_why(origins)}")
+        pin_origins(repr(pattern), origins, backend)
     return pins
 
 
@@ -65,8 +74,4 @@ def _plain(name: str) -> str:
 
 
 def _some(ops: set[str]) -> str:
-    return ", ".join(sorted(ops - {"constant", "weight"})) or "none"
-
-
-def _why(origins: Sequence[int]) -> str:
-    return ": it was merged into other nodes" if origins else ": the optimised model has none"
+    return ", ".join(sorted(ops)) or "none"

@@ -22,19 +22,34 @@ class Policy:
     origins: Mapping[int, str] = field(default_factory=dict)  # and those that override them
 
     def pin(self, node: Node) -> str | None:
-        """A loop is not split, so it goes where the first pinned node in it must."""
+        """A loop is not split, so it goes where the nodes in it are pinned."""
         nodes = list(with_body(node))
-        by_origin = (self.origins.get(x.origin) for x in nodes if x.origin is not None)
-        return next(filter(None, [*by_origin, *(self.ops.get(x.op.name) for x in nodes)]), None)
+        by_origin = {self.origins.get(x.origin) for x in nodes if x.origin is not None}
+        pins = set(filter(None, by_origin)) or {
+            self.ops[x.op.name] for x in nodes if x.op.name in self.ops
+        }
+        if len(pins) > 1:
+            raise GraphError(
+                f"{_named([node])} cannot be split, but what it holds is pinned to "
+                f"{' and '.join(sorted(pins))}"
+            )
+        return next(iter(pins), None)
 
     def refusals(self, node: Node) -> dict[str, str | None]:
         """Ask each backend that the pins allow."""
-        pin = self.pin(node)
-        return {
-            name: next(filter(None, map(unsupported, with_body(node))), None)
-            for name, unsupported in self.backends.items()
-            if pin in (None, name)
-        }
+        pin, nodes = self.pin(node), list(with_body(node))
+        functions = [
+            g for x in nodes if x.op.kind is not Kind.CONTROL for g in x.subgraphs.values()
+        ]
+        nodes += [x for function in functions for x in function.nodes if x.operands]
+
+        def refusal(unsupported: Callable[[Node], str | None]) -> str | None:
+            for x in nodes:
+                if reason := unsupported(x):
+                    return reason if x is node else f"{reason}, for the {x.op.name} in it"
+            return None
+
+        return {name: refusal(ask) for name, ask in self.backends.items() if pin in (None, name)}
 
     def takers(self, node: Node) -> list[str]:
         return [name for name, refusal in self.refusals(node).items() if not refusal]

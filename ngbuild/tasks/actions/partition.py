@@ -14,7 +14,7 @@ from ngbuild.passes import partition as splitting
 from ngbuild.passes.partition.parts import take_apart
 from ngbuild.passes.partition.pins import Pins, resolve_pins
 from ngbuild.passes.partition.summary import summarise
-from ngbuild.tasks.actions.plugins import blamed, remake
+from ngbuild.tasks.actions.backends import remake
 from ngbuild.tasks.actions.rewrite import signature, write_module
 
 if TYPE_CHECKING:
@@ -59,17 +59,6 @@ def _write(call: Call, before: Module, after: Module) -> None:
 
 
 def _backends(options: Mapping[str, Any]) -> dict[str, Callable[[Node], str | None]]:
-    return {name: _asked(options["backends"].get(name)) for name in options["order"]}
-
-
-def _asked(identity: Mapping[str, Any] | None) -> Callable[[Node], str | None]:
     """A backend that takes every op has no identity here, and is not imported."""
-    backend = identity and remake(identity)
-
-    def unsupported(node: Node) -> str | None:
-        if not backend:
-            return None
-        with blamed(backend.name):
-            return str(backend.unsupported(node) or "") or None
-
-    return unsupported
+    asked = {name: remake(identity).unsupported for name, identity in options["backends"].items()}
+    return {name: asked.get(name, lambda node: None) for name in options["order"]}

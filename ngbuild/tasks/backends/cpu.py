@@ -31,7 +31,10 @@ class Cpu(KernelBackend):
         if wrong := [key for key, size in caches.items() if size not in _CACHE_SIZES]:
             raise PipelineError(f"{wrong[0]} is a size in bytes, from 4K to 1G")
         self._target = replace(resolve(self.name), **caches)
-        self.description = describe(self._target)
+
+    @property
+    def description(self) -> Mapping[str, Any]:
+        return describe(self._target)
 
     def cannot_build(self) -> str | None:
         try:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from ngbuild.passes import INTERPRETER_LOWERING
-from ngbuild.tasks.backends.interface import Backend, Generated, Output
+from ngbuild.tasks.backends.interface import Generated, Output, StagedBackend
 from ngbuild.tasks.step import Step
 
 
-class Interpreter(Backend):
+class Interpreter(StagedBackend):
     lowering = INTERPRETER_LOWERING
 
     def steps(self, path: Sequence[str], lowered: Step, precision: str) -> Generated:

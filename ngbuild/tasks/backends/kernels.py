@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ngbuild.tasks.action import Action
-from ngbuild.tasks.backends.interface import Backend
+from ngbuild.tasks.backends.interface import StagedBackend
 from ngbuild.tasks.step import Site, Step
 from ngbuild.tasks.store import Result
 
@@ -28,7 +28,7 @@ class _Compile(Step):
         return result
 
 
-class KernelBackend(Backend, ABC):
+class KernelBackend(StagedBackend, ABC):
     @abstractmethod
     def emit(self, kernel: str, precision: str) -> Action:
         """From the blob of a kernel's graph, write its `text`."""

@@ -63,7 +63,7 @@ class OpenCl(GpuBackend):
         )
 
     @property
-    def description(self) -> Mapping[str, Any]:  # type: ignore[override]
+    def description(self) -> Mapping[str, Any]:
         return describe(self.target)
 
     @property
