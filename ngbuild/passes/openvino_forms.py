@@ -14,7 +14,7 @@ from ngbuild.ir.ops import OPS
 from ngbuild.ir.ops.movement import dilated
 from ngbuild.ir.ops.reductions import identity
 from ngbuild.ir.ops.windows import window_counts
-from ngbuild.ir.pattern import Match, Rules, any_op, filled_with, op
+from ngbuild.ir.pattern import Match, Rules, any_op, filled_with, named, op
 from ngbuild.ir.rewrite import Replacement, rewrite, transform
 from ngbuild.passes import inline
 from ngbuild.passes.analysis import Statics
@@ -127,6 +127,15 @@ def _argreduce(match: Match) -> Replacement:
     hits = hits | apply("ne", x, x) if x.dtype.is_float else hits
     places = build.select(hits, build.iota(x.shape, axis), x.shape[axis] - 1)
     return build.reduce(places, "min", [axis])
+
+
+@_RULES.on(op("slice", named("order", op("argsort", "x"))))
+def _start_of_a_sort(match: Match) -> Replacement:
+    """OpenVINO's stable sort takes time in proportion to the number of places that it returns."""
+    node, order = match.node, match["order"]
+    count = node["starts"][-1] + dilated(node["shape"][-1], node["strides"][-1])
+    first = apply("top_k", match["x"], count=count, descending=order.node["descending"])
+    return node.with_operands([first]).result
 
 
 @_RULES.on(op("cumulate", "x"))

@@ -139,6 +139,18 @@ def test_rows_of_special_numbers():
     assert_close(e, build.softmax(x, 1), rtol=1e-5, atol=2e-38)
 
 
+@pytest.mark.parametrize("special", [1, np.nan, np.inf])
+def test_norms(special):
+    e = Example()
+    x = e.input(2, 3, 37)
+    e.inputs[0][1, 1, 5] = special
+    norms = [apply(op, x, epsilon=1e-5) for op in ("rms_norm", "layer_norm")]
+    scales = [e.weight(37), e.weight(3, 1), e.input(37)]
+    for scale in scales:
+        module = e.module([norm * scale for norm in norms])
+        assert_same(run(e, module), e.interpret(module))
+
+
 def test_a_sort_tells_neighbours_apart():
     e = Example()
     numbers = np.float32([np.inf, np.finfo("f").max, 2, 1.5, 1, 1e-20, -1])

@@ -165,7 +165,7 @@ class Facts:
             return bool(np.isfinite(node["value"].array).all())
         moves = node.op.kind in (Kind.VIEW, Kind.MOVEMENT)
         is_safe = (name == "div" and filled_with(node.operands[1])) or (
-            name == "layer_norm" and node["epsilon"] > 0
+            name in ("layer_norm", "rms_norm") and node["epsilon"] > 0
         )
         keeps = moves or is_safe or name in _KEEP_FINITE
         return bool(keeps) and all(self._finite[x] for x in node.operands)

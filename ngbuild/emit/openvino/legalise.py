@@ -48,7 +48,7 @@ class _Walk:
         name = node.op.name
         if name == "scan":
             return self._scan(node, operands)
-        if name == "rms_norm" or (name == "lstm" and not _is_layer(node, operands)):
+        if name == "lstm" and not _is_layer(node, operands):
             wide = decomposition(node.with_operands(operands))
             results: Sequence[Value] = _Walk(self._facts, wide).run(operands)
         elif name == "lstm":

@@ -48,8 +48,6 @@ _LOGICAL = {
 def _mapped(kind: str, result: Value, operands: Sequence[View], **attrs: object) -> View:
     order = common_order(operands)
     inputs = [operand.compact(order) for operand in operands]
-    if len(inputs) > 1:
-        attrs["auto_broadcast"] = "numpy"
     type = result.type.with_shape(build.common_shape(*(port.shape for port in inputs)))
     repeated = frozenset.intersection(*(operand.repeated for operand in operands))
     return View(layer(kind, inputs, type, **attrs), result.shape, order, repeated)

@@ -11,6 +11,10 @@ from ngbuild.ir import DType, Node, build
 _REDUCTIONS = {"add": "Sum", "mul": "Prod", "max": "Max", "min": "Min"}
 
 
+def _number(value: float) -> Port:
+    return stored(build.constant(value, DType.F32))
+
+
 @converts("reduce")
 def _reduce(node: Node, views: Views) -> View:
     x, axes = views[node.operands[0]], node["axes"]
@@ -43,6 +47,17 @@ def _layer_norm(node: Node, views: Views) -> View:
     return View.of(layer("MVN-6", [port, integers([port.type.rank - 1])], port.type, **how))
 
 
+@converts("rms_norm")
+def _rms_norm(node: Node, views: Views) -> View:
+    """In the spelling from which OpenVINO makes one layer."""
+    x = views[node.operands[0]].whole()
+    per_row = x.type.with_shape((*x.shape[:-1], 1))
+    squares = layer("Power-1", [x, _number(2)], x.type)
+    mean = layer("ReduceMean-1", [squares, integers([-1])], per_row, keep_dims=True)
+    root = layer("Sqrt-1", [layer("Add-1", [mean, _number(node["epsilon"])], per_row)], per_row)
+    return View.of(layer("Multiply-1", [x, layer("Power-1", [root, _number(-1)], per_row)], x.type))
+
+
 @converts("reduce_window")
 def _pool(node: Node, views: Views) -> View:
     """OpenVINO pools [batch, channels, space...], so the other axes are merged into two."""
@@ -64,8 +79,7 @@ def _pool(node: Node, views: Views) -> View:
     if node["combine"] == "max":
         return View(layer("MaxPool-1", [images], type, **geometry), result.shape, tuple(order))
     means = layer("AvgPool-1", [images], type, **geometry, **{"exclude-pad": False})
-    taps = stored(build.constant(math.prod(node["window"]), DType.F32))
-    sums = layer("Multiply-1", [means, taps], type, auto_broadcast="numpy")
+    sums = layer("Multiply-1", [means, _number(math.prod(node["window"]))], type)
     return View(sums, result.shape, tuple(order))
 
 
