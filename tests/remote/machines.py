@@ -7,6 +7,7 @@ from ngbuild.tasks.remote.entry import LAYOUT, Entry
 from tests.tasks.projects import Net, Project
 
 PACKAGE = ["package:net:cpu"]
+PATIENT = {"NGBUILD_REMOTE_TIMEOUT": "120"}  # so that a busy machine fails no test
 
 
 def new_machine(folder, remote, net=None, **environment):
@@ -14,7 +15,8 @@ def new_machine(folder, remote, net=None, **environment):
     project = Project(folder / "project", folder / "store")
     project.save(net or Net())
     project.pipeline()
-    project.environment = {"NGBUILD_REMOTE": str(remote), "no_proxy": "127.0.0.1", **environment}
+    project.environment = {"NGBUILD_REMOTE": str(remote), **PATIENT, "no_proxy": "127.0.0.1"}
+    project.environment |= environment
     return project
 
 

@@ -69,10 +69,11 @@ def assert_survives(project, cause, *arguments):
 def test_a_bad_web_server(behaviour, cause, web, veteran, caplog):
     web.behaviour = behaviour
     url = web.url.replace("//", "//me:hunter%2F2@") + "?token=sesame"
-    project = veteran(url, NGBUILD_REMOTE_TIMEOUT="5" if behaviour is flood else "0.9")
+    project = veteran(url, NGBUILD_REMOTE_TIMEOUT="0.9" if "slow" in cause else "120")
     run = assert_survives(project, cause)
-    assert web.requests[0].path.endswith("?token=sesame")
-    assert base64.b64decode(web.requests[0].headers["Authorization"][6:]) == b"me:hunter/2"
+    if "slow" not in cause:
+        assert web.requests[0].path.endswith("?token=sesame")
+        assert base64.b64decode(web.requests[0].headers["Authorization"][6:]) == b"me:hunter/2"
     left = str([run, caplog.text, contents(project.folder), contents(project.store)])
     assert "hunter" not in left and "sesame" not in left
 

@@ -10,7 +10,7 @@ import pytest
 from ngbuild.cli import progress
 from ngbuild.tasks.remote.link import Link
 from ngbuild.tasks.remote.news import News
-from ngbuild.tasks.remote.settings import Address
+from ngbuild.tasks.remote.settings import Address, parse_address
 from ngbuild.tasks.remote.transport import Folder
 from tests.remote.machines import PACKAGE
 
@@ -36,6 +36,19 @@ def test_a_fault_on_this_side_is_not_blamed_on_the_remote(tmp_path):
         link.write("file", io.BytesIO(b"text"))
         with pytest.raises(OSError, match="no room here"):
             link.read("file", 4, full)
+
+
+@pytest.mark.parametrize("count", [0, 1, 40_000])
+def test_a_bucket_takes_empty_files_and_those_too_large_for_one_request(
+    count, minio, monkeypatch, tmp_path
+):
+    for name, value in minio.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("ngbuild.tasks.remote.network._LARGEST_PUT", 1000)
+    data = bytes(range(251)) * count
+    with closing(Link(parse_address(minio.new_url(), tmp_path), 60)) as link:
+        link.write("file", io.BytesIO(data))
+        assert link.read_all("file", len(data))[0] == data
 
 
 def test_the_files_of_an_artifact_are_downloaded_at_once(remote, machine, artifact, monkeypatch):

@@ -1,16 +1,12 @@
 """`ngbuild cache --remote`."""
 
-import io
 import os
 import time
-from contextlib import closing
 
 import pytest
 
 from ngbuild.errors import PipelineError
 from ngbuild.tasks.remote.entry import LAYOUT
-from ngbuild.tasks.remote.link import Link
-from ngbuild.tasks.remote.settings import parse_address
 from ngbuild.tasks.upkeep import parse_age
 from tests.remote.machines import PACKAGE, entries_in, files_in, stats
 from tests.tasks.projects import Net, contents
@@ -81,16 +77,6 @@ def test_a_bucket_is_pruned(minio, machine, veteran):
     assert project.command("cache", "verify", "--remote").status == 0
     project.command("cache", "clear", "--remote")
     assert [name.rpartition("/")[2] for name in minio.files.find(url)] == ["notes.txt"]
-
-
-def test_a_file_too_large_for_one_request_goes_in_parts(minio, monkeypatch, tmp_path):
-    for name, value in minio.environment.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr("ngbuild.tasks.remote.network._LARGEST_PUT", 0)
-    data = bytes(range(251)) * 40_000
-    with closing(Link(parse_address(minio.new_url(), tmp_path), 60)) as link:
-        link.write("large", io.BytesIO(data))
-        assert link.read_all("large", len(data))[0] == data
 
 
 def test_refusals(remote, web, machine):

@@ -12,7 +12,7 @@ from onnx import numpy_helper
 
 from ngbuild.cli.progress import in_units
 from ngbuild.tasks.files import digest_file
-from tests.remote.machines import blobs_of, statuses, warnings
+from tests.remote.machines import PATIENT, blobs_of, statuses, warnings
 from tests.tasks.projects import Project
 
 ZOO = os.environ.get("NGBUILD_ZOO")
@@ -31,7 +31,7 @@ def checkout(folder, **environment):
         shutil.copytree(Path(ZOO, name).absolute(), project / name, copy_function=os.symlink)
     models = {name: {"source": f"{name}/model.onnx", "dims": DIMS.get(name)} for name in MODELS}
     project.write("pipeline.yaml", json.dumps({"models": models}))
-    project.environment = {"NGBUILD_SIGNING_KEY": "a key for the zoo", **environment}
+    project.environment = {"NGBUILD_SIGNING_KEY": "a key for the zoo", **PATIENT, **environment}
     return project
 
 
