@@ -3,8 +3,9 @@
     python benchmarks/cluster.py ZOO [--targets cpu] [--models 1000] [--workers 100]
 
 ZOO is a folder that zoo.py wrote. Its eight models are built once here, one task at a time, which
-gives the work and the critical path. They are built again on a scheduler and two workers on
-loopback, which gives the overheads and the bytes. The estimate scales those figures.
+gives the work and the critical path, and again on a scheduler and two workers on loopback, which
+gives the bytes. Many small models then keep the client as busy as a large cluster would, which
+gives the overheads. The estimate scales those figures.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from statistics import median
 from typing import NamedTuple
 
 import psutil
-from build_time import zoo_model
+from build_time import residual_network, zoo_model
 
 from ngbuild.bench.tables import table
 from ngbuild.emit.cpu.target import resolve
@@ -40,26 +41,34 @@ from tests.cluster import servers
 
 ZOO = ("mlp", "lstm", "resnet18", "resnet50", "mobilenetv2", "minilm", "distilgpt2", "vit")
 ROUND_TRIPS = 100
+SMALL = 60  # models
+SHARDS = 4
 
 
 class Measured(NamedTuple):
     build: Build
+    ran: dict[Step, float]  # seconds
     client: float  # CPU seconds of the build's own process
+    main_thread: float  # those of the thread that looks tasks up, and hashes sources
     written: int  # bytes of the store and the artifacts
 
 
-def build_zoo(folder: Path, jobs: int | None, cluster: Cluster | None) -> Measured:
-    for name in ("store", "artifacts"):
-        shutil.rmtree(folder / name, ignore_errors=True)
-    started = time.process_time()
+def measure(folder: Path, models: dict, jobs: int | None, cluster: Cluster | None) -> Measured:
+    """Build from nothing."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    (folder / "pipeline.yaml").write_text(json.dumps({"models": models}))
+    os.environ["NGBUILD_CACHE"] = str(folder / "store")
+    client, main_thread = time.process_time(), time.thread_time()
     project = read_pipeline(folder / "pipeline.yaml")
     with building(folder, Listener(), jobs, cluster=cluster, remote=RemoteSettings()) as build:
         scheduler.run(build, list(project.goals(project.select()).values()))
-    client = time.process_time() - started
+    client, main_thread = time.process_time() - client, time.thread_time() - main_thread
     if build.errors:
         sys.exit(f"the build failed: {build.errors[0]}")
+    ran = {step: x.seconds for step, x in build.outcomes.items() if x.status == "ran"}
     written = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-    return Measured(build, client, written)
+    return Measured(build, ran, client, main_thread, written)
 
 
 def round_trip(cluster: Cluster | None) -> float:
@@ -110,63 +119,69 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     import_module("ngbuild.tasks.cluster.courier")  # Dask's import is no cost of a task
-    with tempfile.TemporaryDirectory() as name, servers.Cluster(Path(name, "dask")) as dask:
-        (folder := Path(name, "project")).mkdir()
-        os.environ["NGBUILD_CACHE"] = str(folder / "store")
-        sources = {model: options.zoo.resolve() / model / "model.onnx" for model in ZOO}
-        targets = {"targets": options.targets.split(",")}
-        models = {model: zoo_model(path.parent, path) | targets for model, path in sources.items()}
-        (folder / "pipeline.yaml").write_text(json.dumps({"models": models}))
-        local, local_trip = build_zoo(folder, 1, None), round_trip(None)
+    sources = {model: options.zoo.resolve() / model / "model.onnx" for model in ZOO}
+    targets = {"targets": options.targets.split(",")}
+    zoo = {model: zoo_model(path.parent, path) | targets for model, path in sources.items()}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name, "project")
+        small = {
+            f"m{n}": residual_network(Path(name, f"{n}.onnx"), 12, 8 + n) for n in range(SMALL)
+        }
+        local, alone = measure(folder, zoo, 1, None), measure(folder, small, None, None)
+        local_trip = round_trip(None)
+        with servers.Cluster(Path(name, "dask")) as dask:
+            cluster, workers = Cluster(dask.address, 120), [worker.pid for worker in dask.add(2)]
+            spread, hop = measure(folder, zoo, None, cluster), round_trip(cluster) - local_trip
+            groups = [[dask.scheduler.process.pid], workers]
+            before = list(map(cpu_seconds, groups))
+            busy = measure(folder, small, None, cluster)
+            spent = [cpu_seconds(group) - was for group, was in zip(groups, before, strict=True)]
 
-        cluster, workers = Cluster(dask.address, 120), [worker.pid for worker in dask.add(2)]
-        groups = [[dask.scheduler.process.pid], workers]
-        before = list(map(cpu_seconds, groups))
-        spread = build_zoo(folder, None, cluster)
-        central, agents = (cpu_seconds(x) - was for x, was in zip(groups, before, strict=True))
-        hop = round_trip(cluster) - local_trip
-
-    ran = {step: x.seconds for step, x in local.build.outcomes.items() if x.status == "ran"}
-    far = sum(seconds for step, seconds in ran.items() if travels(step.action))
-    near = sum(ran.values()) - far
-    count, traffic = len(spread.build.site.pool.visits), spread.build.site.pool.courier.traffic
-    moved, path = traffic["sent"] + traffic["received"], critical_path(local.build, hop)
+    client, central, agents = (seconds / len(busy.ran) for seconds in (busy.client, *spent))
+    client_alone, count = alone.client / len(alone.ran), len(local.ran)
+    far = sum(seconds for step, seconds in local.ran.items() if travels(step.action))
+    near = sum(local.ran.values()) - far
+    pool, crowded = spread.build.site.pool, busy.build.site.pool
+    sent, received = (pool.courier.traffic[way] for way in ("sent", "received"))
+    path = critical_path(local.build, hop)
     rows = [
-        ("Tasks: all, sent, Dask tasks", f"{len(ran)}, {count}, {traffic['tasks']}"),
-        ("Work that travels, work that stays", f"{far:.1f} s, {near:.1f} s"),
-        (
-            "Critical path: local, with latency",
-            f"{critical_path(local.build, 0):.1f} s, {path:.1f} s",
-        ),
-        ("Latency added to a lone task", f"{hop * 1e3:.0f} ms"),
-        ("Client CPU per task: local build", f"{local.client / len(ran) * 1e3:.1f} ms"),
-        ("Client CPU per task: cluster build", f"{spread.client / len(ran) * 1e3:.1f} ms"),
-        ("Scheduler CPU per task sent", f"{central / count * 1e3:.1f} ms"),
-        ("Dask worker CPU per task sent", f"{agents / count * 1e3:.1f} ms"),
-        ("Sent, received", f"{traffic['sent'] / 1e6:.1f} MB, {traffic['received'] / 1e6:.1f} MB"),
-        ("Moved per task sent", f"{moved / count / 1e3:.0f} kB"),
-        ("Sources", f"{sum(path.stat().st_size for path in sources.values()) / 1e6:.0f} MB"),
+        ("latency added to a lone task", f"{hop * 1e3:.0f} ms"),
+        ("client's CPU a task", f"{client * 1e3:.1f} ms"),
+        ("the same with no cluster", f"{client_alone * 1e3:.1f} ms"),
+        ("scheduler's CPU a task", f"{central * 1e3:.1f} ms"),
+        ("Dask workers' CPU a task", f"{agents * 1e3:.1f} ms"),
+        ("tasks in a Dask task", f"{len(crowded.visits) / crowded.courier.traffic['tasks']:.1f}"),
+        ("zoo: tasks, and those sent", f"{count}, {len(pool.visits)}"),
+        ("zoo: work that travels, and that stays", f"{far:.1f} s, {near:.1f} s"),
+        ("zoo: client's main thread", f"{local.main_thread:.1f} s"),
+        ("zoo: critical path", f"{critical_path(local.build, 0):.1f} s"),
+        ("zoo: critical path with latency", f"{path:.1f} s"),
+        ("zoo: sent, received", f"{sent / 1e6:.1f} MB, {received / 1e6:.1f} MB"),
+        ("zoo: moved for each task sent", f"{(sent + received) / len(pool.visits) / 1e3:.0f} kB"),
+        ("zoo: sources", f"{sum(file.stat().st_size for file in sources.values()) / 1e6:.0f} MB"),
+        ("zoo: written by the client", f"{spread.written / 1e6:.0f} MB"),
     ]
     print(table(f"<measured, for {options.targets}|", rows))
 
     scale = options.models / len(ZOO)  # as if no two copies of the zoo had a task in common
-    limits = {
-        f"{options.workers} workers": (far + agents) / options.workers,
-        "the client's own process": spread.client,
-        f"the client's {options.cores} cores": (near + spread.client) / options.cores,
-        "the scheduler": central,
-        f"the client's link, at {options.link:g} Gbit/s": moved * 8 / (options.link * 1e9),
-        f"the client's disk, at {options.disk:g} GB/s": spread.written / (options.disk * 1e9),
+    serial = count * client + local.main_thread
+    shared = {
+        f"{options.workers} workers": (far + count * agents) / options.workers,
+        "the scheduler": count * central,
+        f"the client's {options.cores} cores": (near + serial) / options.cores,
+        f"its link, at {options.link:g} Gbit/s": (sent + received) * 8 / (options.link * 1e9),
+        f"its disk, at {options.disk:g} GB/s": spread.written / (options.disk * 1e9),
     }
-    alone = max((far + near + local.client) / options.cores, local.client)
-    rows = [(what, f"{seconds * scale:.0f}") for what, seconds in limits.items()]
-    rows += [
-        (
-            "expected: the longest, and the critical path",
-            f"{max(limits.values()) * scale + path:.0f}",
-        ),
-        ("the same client with no cluster", f"{alone * scale:.0f}"),
+    serial_alone = count * client_alone + local.main_thread
+    totals = {
+        "expected": max(*shared.values(), serial),
+        f"expected, split among {SHARDS} builds": max(*shared.values(), serial / SHARDS),
+        "expected with no cluster": max((far + near + serial_alone) / options.cores, serial_alone),
+    }
+    rows = [
+        (what, f"{x * scale:.0f}") for what, x in {**shared, "its serial share": serial}.items()
     ]
+    rows += [(what, f"{seconds * scale + path:.0f}") for what, seconds in totals.items()]
     print(f"\n{table(f'<estimate for {options.models} models|seconds', rows)}")
 
 

@@ -66,6 +66,6 @@ def test_main_fills_the_cache_and_pull_requests_only_read_it(job, tmp_path):
     assert "compile" in run("main", Net(), WRITER | SIGNER)
     filled = contents(cache)
     ours = run("branch", Net(bias=1), READER)
-    assert "from the remote" in ours and "weights" in ours and "compile" not in ours
+    assert "from the remote" in ours and "fc.bias changed" in ours and "compile" not in ours
     assert "from the remote" not in run("fork", Net(), {})
     assert contents(cache) == filled

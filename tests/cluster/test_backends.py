@@ -48,6 +48,9 @@ def test_a_plugin_runs_only_where_it_is_the_same(project, cluster, example_plugi
     good.restore()
     run = both_ways(project, cluster, "numpy")
     assert places(run, "compile") == {None}
-    difference = {"absent": "it lacks ngbuild_numpy", "version": "its package of the backend numpy is '"}
+    difference = {
+        "absent": "it lacks ngbuild_numpy",
+        "version": "its package of the backend numpy is '",
+    }
     expected = difference.get(fault, "its ngbuild_numpy.printer differs")
     assert f"{bad.address} is refused for some tasks: {expected}" in run.output

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -112,7 +113,8 @@ class Dispatcher:
         self._ration = max(self._ration - 1, 0)
         self._pending = [errand for errand in self._pending if errand not in errands]
         member.busy += 1
-        self._carriers.submit(self._carry, member, errands)
+        with suppress(RuntimeError):  # if no more threads are allowed, it waits for one to be free
+            self._carriers.submit(self._carry, member, errands)
         return True
 
     def _load(self, first: Errand, member: Member) -> tuple[list[Errand], bool]:

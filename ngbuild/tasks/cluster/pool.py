@@ -20,15 +20,19 @@ from ngbuild.tasks.store import Result, Store, name_of
 if TYPE_CHECKING:
     from ngbuild.tasks.cluster.courier import Courier
 
-# These need this machine's devices, or do little more with their inputs than sending them would.
-_STAYING = ("verify", "package", "weights", "compile_opencl", "link_gpu", "link_parts")
+# Beside the actions that have `places`, by their modules or functions.
+_STAYING = {
+    *("verify", "partition"),  # which may use this machine's devices
+    # These do little more with their inputs than sending them would.
+    *("weights", "package", "compile_opencl", "link_gpu", "link_parts", "emit_openvino:gather"),
+}
 _MOST_FAULTS = 2  # workers on which an action may fail before this machine has the last word
 
 
 def travels(action: Action) -> bool:
-    name = action.function.partition(":")[0].removeprefix(f"{ACTIONS}.")
-    is_checkable = bool(action.code.modules)
-    return is_checkable and not action.places and name not in _STAYING
+    name = action.function.removeprefix(f"{ACTIONS}.")
+    stays = action.places or name in _STAYING or name.partition(":")[0] in _STAYING
+    return not stays and bool(action.code.modules)  # without which no worker could check its code
 
 
 class ClusterPool(Pool):

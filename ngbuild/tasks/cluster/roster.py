@@ -95,17 +95,17 @@ class Roster:
 
     def want_workers(self) -> None:
         """Called while tasks wait and no worker is admitted. It ends the wait in time."""
-        if self.is_greeting:  # a worker that is busy for others may take long to answer
-            return
         now, patience = time.monotonic(), self._cluster.patience
         self._wanted_since = self._wanted_since or now
-        scheduler = f"the scheduler at {self._cluster.address}"
-        if now - self._wanted_since >= patience:
-            lack = f"no usable worker for {patience:g} s: {self._refusal}"
-            self.end(
-                f"{scheduler} had {lack if self._members else f'no workers for {patience:g} s'}"
-            )
-        elif now - self._wanted_since >= _PAUSE_UNMENTIONED:
+        waited, scheduler = now - self._wanted_since, f"the scheduler at {self._cluster.address}"
+        if self.is_greeting:
+            if self._members and waited >= patience:
+                self.warn(f"the workers of {scheduler} are busy with other work: waiting for them")
+        elif waited >= patience and self._members:
+            self.end(f"{scheduler} had no usable worker for {patience:g} s: {self._refusal}")
+        elif waited >= patience:
+            self.end(f"{scheduler} had no workers for {patience:g} s")
+        elif waited >= _PAUSE_UNMENTIONED:
             self.warn(f"{scheduler} has no usable worker: waiting up to {patience:g} s for one")
 
     def warn(self, text: str) -> None:
