@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from ngbuild.ir import text
+from ngbuild.ir import build, text
+from ngbuild.ir.graph import apply
 from tests.backend.cases import CASES
 from tests.backend.random_graphs import graphs
 from tests.backend.test_random_graphs import examples
@@ -54,3 +55,12 @@ def test_many_random_graphs(case):
 )
 def test_chains_of_mixed_types(seed):
     check_random(*chain(seed))
+
+
+def test_gated_attention_does_not_crash_openvino():
+    e = Example()
+    query, key, value = (e.input(1, 4, 32, 16) for _ in range(3))
+    scores = build.matmul(query, build.moveaxis(key, -1, -2)) + e.input(1, 1, 32, 32)
+    mixed = build.moveaxis(build.matmul(build.softmax(scores, -1), value), 1, 2)
+    module = e.module(apply("tanh", e.input(*mixed.shape)) * mixed)
+    assert_same(run(e, module), e.interpret(module))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ngbuild.emit.openvino import layers, ops  # noqa: F401 (which fills the table)
+from ngbuild.emit.openvino.barriers import with_barriers
 from ngbuild.emit.openvino.facts import Guard, holds_weights
 from ngbuild.emit.openvino.layers import Network, Port
 from ngbuild.emit.openvino.legalise import legalise
@@ -46,37 +47,31 @@ def _whole(graph: Graph, guards: Sequence[Guard]) -> Graph:
 def _network(
     graph: Graph, guards: list[Guard], ordinary: bool, weights: Sequence[Value], storage: Storage
 ) -> Converted:
-    whole, views = _whole(graph, guards), Views(weights)
+    whole, views = with_barriers(_whole(graph, guards)), Views(weights)
     read = [x for x in graph.parameters if x.type.size and whole.users[x]]
+    inputs = list(map(graph.parameters.index, read))
     parameters = [layers.parameter(x.type) for x in read]
     views.convert(whole, dict(zip(read, map(View.of, parameters), strict=True)))
     results: dict[Port, int] = {}
 
     def place(port: Port) -> list[Any]:
-        if port.static:
-            return [
-                "weights",
-                storage.offset(port.static),
-                port.type.size,
-                port.type.dtype.numpy.name,
-            ]
+        if static := port.static:
+            return ["weights", storage.offset(static), static.type.size, static.dtype.numpy.name]
         if port in parameters:
-            return ["input", graph.parameters.index(read[parameters.index(port)])]
+            return ["input", inputs[parameters.index(port)]]
         return ["result", results.setdefault(port, len(results))]
 
-    def check(
-        port: Port, low: float, high: float, fault: str, origin: int | None = None
-    ) -> list[Any]:
-        return [place(port), low, high, fault, [] if origin is None else [origin]]
-
-    outputs = [place(views[y].whole()) if y.type.size else ["empty"] for y in graph.outputs]
-    checks = [check(views[g.value].port, g.low, g.high, g.fault, g.origin) for g in guards]
+    returned, guarded = whole.outputs[: len(graph.outputs)], whole.outputs[len(graph.outputs) :]
+    outputs = [place(views[y].whole()) if y.type.size else ["empty"] for y in returned]
+    checks = [
+        [place(views[x].port), g.low, g.high, g.fault, [] if g.origin is None else [g.origin]]
+        for x, g in zip(guarded, guards, strict=True)
+        if x.type.size
+    ]
     network = Network(parameters, list(results))
-    if ordinary:
-        for port in _floats_from_outside(network):
-            limit = _BEYOND_FINITE if port.static else _LARGEST_ORDINARY
-            checks.append(check(port, -limit, limit, "special"))
-    inputs = list(map(graph.parameters.index, read))
+    for port in _floats_from_outside(network) if ordinary else ():
+        limit = _BEYOND_FINITE if port.static else _LARGEST_ORDINARY
+        checks.append([place(port), -limit, limit, "special", []])
     call = {"inputs": inputs, "outputs": outputs, "checks": checks}
     return Converted(network_text(network, storage), call)
 

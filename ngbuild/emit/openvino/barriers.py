@@ -1,0 +1,41 @@
+"""Keep OpenVINO from a crash in its compiler.
+
+It fuses attention into a kernel that takes no more ops. An element-wise op that reads that kernel
+and also another element-wise op, as a gate does, makes it follow a null pointer. So a copy goes
+between them, spelt as two reversals, since it would remove a plainer one.
+"""
+
+from __future__ import annotations
+
+from ngbuild.ir import Graph, Kind, Node, Value, build
+from ngbuild.ir.fusion import is_pointwise
+from ngbuild.ir.rewrite import Replacement, map_bodies, transform
+
+
+def with_barriers(graph: Graph) -> Graph:
+    varying = set(graph.parameters)
+    shares: set[Value] = set()  # of a softmax
+    closed: set[Value] = set()  # what may be the result of such a kernel
+
+    def visit(node: Node) -> Replacement:
+        node = map_bodies(node, with_barriers)
+        inputs = varying.intersection(node.operands)
+        if is_pointwise(node) and len(inputs) > 1:
+            node = node.with_operands(_copied(x) if x in closed else x for x in node.operands)
+        if inputs:
+            varying.update(node.results)
+        if is_pointwise(node) or node.op.kind is Kind.VIEW:
+            for kind in (shares, closed):
+                kind.update(() if kind.isdisjoint(node.operands) else node.results)
+        if node.op.name == "softmax":
+            shares.add(node.result)
+        elif node.op.name == "matmul" and node.operands[0] in shares:
+            closed.add(node.result)
+        return node.results
+
+    return transform(graph, visit)
+
+
+def _copied(x: Value) -> Value:
+    axes = [axis for axis, length in enumerate(x.shape) if length > 1][:1]
+    return build.reverse(build.reverse(x, axes), axes)
