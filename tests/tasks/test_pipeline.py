@@ -139,7 +139,7 @@ def test_axes_can_be_bound_per_input(read):
         ("[layout]", "[fuse]", ":5: passes.disable: fuse turns the graph into code"),
         ("{mine:tidy: {", "{mine:tdy: {", ":21: models.hub.passes.options.mine:tdy: mine:tdy is"),
         ("of: loss, ", "", ":15: models.text.grad: it needs `of`"),
-        ("# café", "remote: s3://bucket", ":1: remote: `remote` is not implemented yet"),
+        ("# café", "remote: s4://bucket", ":1: remote: a remote is a folder, or a file://"),
         ("    precision", "\tprecision", ":11: YAML does not allow tabs here"),
         ("source: models", "source:\xa0models", "line 9 has a no-break space"),
         ("[cpu]", "[cpu", "from line 10"),
