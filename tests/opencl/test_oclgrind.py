@@ -3,6 +3,7 @@
 PoCL runs the items of a work-group one after another, so it would hide those.
 """
 
+import re
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,8 @@ def simulated(gpu, tmp_path):
 
 @pytest.mark.parametrize("name", sampled(CASES, len(CASES), QUICK))
 def test_case(simulated, name):
-    assert python(CASE, name, **simulated) == "right\n"
+    output = python(CASE, name, **simulated)
+    assert re.sub(r"\d+ warnings? generated.\n", "", output) == "right\n"  # it ignores -w
 
 
 def test_it_finds_a_missing_barrier(simulated):
