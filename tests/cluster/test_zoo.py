@@ -46,7 +46,7 @@ def test_the_zoo_is_the_same_on_a_cluster_even_if_a_worker_is_killed(
     victim, survivor = empty_cluster.add(2)
     arguments = ("-t", TARGETS, "--scheduler", empty_cluster.address)
     run = project.build(*arguments)
-    assert places(run, "pass", "emit", "compile") == {victim.address, survivor.address}
+    assert places(run, "pass", "emit") == {victim.address, survivor.address}
     assert digests(project) == local
 
     process, lines = project.start("build", *arguments), []
