@@ -3,14 +3,13 @@
 import operator
 import os
 from collections.abc import Mapping
-from importlib import import_module
 from pathlib import Path
 
 from ngbuild.errors import ArtifactError, InputError
 from ngbuild.runtime.artifact import Artifact
 from ngbuild.runtime.manifest import MANIFEST, Manifest
 from ngbuild.runtime.model import Model
-from ngbuild.runtime.registry import MODELS
+from ngbuild.runtime.registry import model_class
 
 
 def load(
@@ -40,17 +39,6 @@ def load(
         except ArtifactError:
             if _edition(folder) == edition:
                 raise
-
-
-def model_class(artifact: Artifact) -> type[Model]:
-    backend = artifact.manifest.backend
-    if not (home := MODELS.get(backend.partition(":")[0])):
-        raise ArtifactError(
-            f"{artifact.folder / MANIFEST} needs the backend {backend!r}: upgrade ngbuild"
-        )
-    module, _, name = home.partition(":")
-    found: type[Model] = getattr(import_module(module), name)
-    return found
 
 
 def _open(artifact: Artifact, verify: bool) -> Model:

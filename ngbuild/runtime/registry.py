@@ -1,12 +1,45 @@
-"""The class that runs each backend's artifacts. None is imported until it is used."""
+"""The class that runs each backend's artifacts. None is imported until it is used.
 
-# By the `backend` of a manifest, up to any colon.
-MODELS = {
-    "cpu": "ngbuild.runtime.native:NativeModel",
-    "cuda": "ngbuild.runtime.cuda.model:CudaModel",
-    "interpreter": "ngbuild.runtime.interpreted:InterpretedModel",
-    "opencl": "ngbuild.runtime.opencl.model:OpenClModel",
-    "openvino": "ngbuild.runtime.openvino.model:OpenVinoModel",
-    "plugin": "ngbuild.runtime.plugin:PluginModel",
-    "split": "ngbuild.runtime.split:SplitModel",
-}
+These are import statements, not a table of names, so that the key of `verify` sees their code.
+"""
+
+from ngbuild.errors import ArtifactError
+from ngbuild.runtime.artifact import Artifact
+from ngbuild.runtime.manifest import MANIFEST
+from ngbuild.runtime.model import Model
+
+
+def model_class(artifact: Artifact) -> type[Model]:
+    backend = artifact.manifest.backend
+    match backend.partition(":")[0]:
+        case "cpu":
+            from ngbuild.runtime.native import NativeModel
+
+            return NativeModel
+        case "cuda":
+            from ngbuild.runtime.cuda.model import CudaModel
+
+            return CudaModel
+        case "interpreter":
+            from ngbuild.runtime.interpreted import InterpretedModel
+
+            return InterpretedModel
+        case "opencl":
+            from ngbuild.runtime.opencl.model import OpenClModel
+
+            return OpenClModel
+        case "openvino":
+            from ngbuild.runtime.openvino.model import OpenVinoModel
+
+            return OpenVinoModel
+        case "plugin":
+            from ngbuild.runtime.plugin import PluginModel
+
+            return PluginModel
+        case "split":
+            from ngbuild.runtime.split import SplitModel
+
+            return SplitModel
+    raise ArtifactError(
+        f"{artifact.folder / MANIFEST} needs the backend {backend!r}: upgrade ngbuild"
+    )

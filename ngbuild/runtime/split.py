@@ -13,10 +13,10 @@ import numpy as np
 from ngbuild.errors import ArtifactError, InputError
 from ngbuild.runtime.arrays import Array
 from ngbuild.runtime.artifact import Artifact
-from ngbuild.runtime.loader import model_class
 from ngbuild.runtime.manifest import PARTS_VERSION, Manifest, Variant
 from ngbuild.runtime.model import Model, Signature
 from ngbuild.runtime.profile import EVENT, Counter, Profile, summarise
+from ngbuild.runtime.registry import model_class
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ngbuild.errors import PipelineError
 from ngbuild.runtime import entry_points
-from ngbuild.runtime.registry import MODELS
 from ngbuild.tasks.action import Action
 from ngbuild.tasks.backends import BUILT_IN
 from ngbuild.tasks.sources import source_file, weight_labels
@@ -43,10 +42,8 @@ class Verify(Step):
             labels["npz"] = settings.inputs.name
         options = {key: getattr(settings, key) for key in ("against", "tolerance", "seed")}
         options["precision"] = self._spec.precision
-        # The loader imports these by name, where no scan of its code would find them.
-        loads = [reference.partition(":")[0] for reference in MODELS.values()]
         plugins = [backend for backend in self._backends if backend.name not in BUILT_IN]
-        loads += [x for p in plugins for x in entry_points.modules(entry_points.LOADERS, p.name)]
+        loads = [x for p in plugins for x in entry_points.modules(entry_points.LOADERS, p.name)]
         options["backends"] = [backend.identity for backend in plugins]
         if (onnx := onnx_reference(self._spec, settings)) is None:
             return Action.of("verify", inputs, options, labels=labels, loads=loads)

@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 
-from ngbuild.runtime.registry import MODELS
 from ngbuild.tasks.backends import BUILT_IN
 from tests.tasks.projects import Net
 
@@ -204,11 +203,9 @@ def test_the_files_of_its_package_are_in_its_keys(project, editable):
         assert ("np.abs" in programs) == (op != "abs")
 
 
-def test_verification_is_keyed_on_every_loader(project, editable):
+def test_verification_is_keyed_on_its_loader(project, editable):
     project.pipeline("targets: numpy, verify: true")
     project.build(apart=True)
-    notes = b"".join(x.read_bytes() for x in (project.store).rglob("notes/*/*"))
-    assert all(f'"{x.partition(":")[0]}"'.encode() in notes for x in MODELS.values())
     text = (editable / "loader.py").read_text()
     (editable / "loader.py").write_text(text.replace("*inputs)", "*(0 * x for x in inputs))"))
     assert "the artifact was not published" in project.build(apart=True, status=1).output

@@ -214,7 +214,9 @@ def test_keys_hold_libraries_and_only_the_code_that_runs():
     assert not [
         name for name in compiler if name.startswith(("ngbuild.passes", "ngbuild.frontends"))
     ]
-    assert "ngbuild.runtime.native" in code.code_of("ngbuild.tasks.actions.verify").parts
+    loaders = ("native", "cuda.engine", "opencl.engine", "openvino.engine", "plugin", "split")
+    verifier = code.code_of("ngbuild.tasks.actions.verify").parts
+    assert {f"ngbuild.runtime.{name}" for name in loaders} <= verifier.keys()
     frontend = code.code_of("ngbuild.frontends.onnx").parts
     assert frontend["onnx"].startswith("onnx-") and "protobuf-" in frontend["google"]
     fold = code.code_of("ngbuild.tasks.actions.rewrite", "ngbuild.passes.fold").parts

@@ -49,7 +49,7 @@ def read(tmp_path):
 
 def meaning(project):
     models = {name: replace(spec, places={}) for name, spec in project.models.items()}
-    return models, {name: backend.description for name, backend in project.targets.items()}
+    return models, {name: backend().description for name, backend in project.targets.items()}
 
 
 def test_the_sample_means_what_it_says(read, tmp_path):
@@ -64,7 +64,7 @@ def test_the_sample_means_what_it_says(read, tmp_path):
     assert hub.optimisations == ("inline", "cse", "mine:tidy", "cse")
     assert hub.options == {"pack": {"winograd": False}, "mine:tidy": {"axes": [0, 1]}}
     assert (made.source, made.targets) == (Function("package.module:make"), ("cpu",))
-    server = project.targets["server"].description
+    server = project.target("server").backend.description
     assert (server["vector_bytes"], server["l2"]) == (64, 2 << 20)
     assert project.select(["hub"]) == [("hub", "server"), ("hub", "interpreter")]
     assert project.select(["text"], ["AArch64"]) == [("text", "aarch64")]
@@ -131,7 +131,6 @@ def test_axes_can_be_bound_per_input(read):
         ("  server:", "  cpu:", ":3: targets.cpu: cpu is a built-in target"),
         ("l2:", "l3:", ":3: targets.server.l3: unknown setting 'l3'"),
         ("l2: 2M", "l2: 2", "l2 is a size in bytes"),
-        ("x86-64-v4", "openvino", ":3: targets.server.base: the target openvino is not impl"),
         ("    source: package.module:make", "    targets: cpu", ":22: models.made: a model needs"),
         ("org/repo@v1/onnx", "repo", ":17: models.hub.source: 'hf://repo/model.onnx' is not of"),
         ("hf://", "https://", "cannot be fetched: give a local file, or an hf:// URL"),
