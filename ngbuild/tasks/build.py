@@ -108,7 +108,7 @@ class Build:
         self._slots = threading.Semaphore(jobs)
         self._seconds = defaultdict[Step, float](float)
         self._key_locks: dict[str, threading.Lock] = {}
-        self._makers: dict[str, Step] = {}  # of the blobs of steps that did not run
+        self._makers: dict[str, Step] = {}  # the first to name each blob; others pass it on
         self._remaking: dict[str, threading.RLock] = {}
         self._remade: set[str] = set()
         site.store.remake = self._remake
@@ -190,9 +190,6 @@ class Build:
 
     def _found(self, step: Step) -> tuple[Status, str]:
         assert step.action
-        # Many steps pass an input on unchanged. Running those again would not bring it back.
-        for digest in set(step.result.outputs.values()).difference(step.action.inputs.values()):
-            self._makers.setdefault(digest, step)
         status: Status = "remote" if step.action.key in self.site.store.fetched else "cached"
         return status, _REASONS[status]
 
@@ -206,10 +203,10 @@ class Build:
             return
         with self._remaking.setdefault(action.key, threading.RLock()):
             if action.key not in self._remade:
-                self._remade.add(action.key)
                 self.listener.start(step.name)
                 with self._timed(step):
                     step.execute(self.site, action)
+                self._remade.add(action.key)
                 self._report(step, "ran", _LOST)
         # Later steps were keyed on the old result, and a mixture of the two could be wrong.
         if not self.site.store.find(digest):
@@ -231,6 +228,8 @@ class Build:
         visit = step.action and self.site.pool.visits.get(step.action.key)
         if visit and status in ("ran", "failed"):
             outcome = replace(outcome, worker=visit.worker, seconds=visit.seconds)
+        for digest in step.done.outputs.values() if step.done else ():
+            self._makers.setdefault(digest, step)
         self.outcomes[step] = outcome
         self.listener.finish(outcome)
 

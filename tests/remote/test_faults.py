@@ -7,9 +7,13 @@ import shutil
 import signal
 import sys
 
+import onnx
 import pytest
 
-from ngbuild.tasks.remote.entry import LAYOUT
+from ngbuild.errors import BuildError
+from ngbuild.tasks.files import digest_file
+from ngbuild.tasks.pool import Pool
+from ngbuild.tasks.remote.entry import LAYOUT, blob_name
 from ngbuild.tasks.remote.transport import Folder
 from tests.remote.machines import PACKAGE, entry_with, files_in, rewrite, warnings
 from tests.remote.servers import PASSWORD, USER, aws, closed_port
@@ -235,3 +239,27 @@ def test_an_s3_server_that_takes_no_uploads(on_upload, cause, web, veteran):
     web.behaviour = answer
     timeout = "1" if on_upload is hang else "60"
     assert_survives(veteran("s3://shared", NGBUILD_REMOTE_TIMEOUT=timeout, **aws(web.url)), cause)
+
+
+def test_a_lost_weight_that_is_all_of_a_source_file_is_imported_again(remote, machine):
+    """Its digest is then also that of an input of `import`, which is no blob."""
+    first, second = machine(remote), machine(remote)
+    for project in (first, second):
+        apart = {"all_tensors_to_one_file": False, "size_threshold": 0}
+        onnx.save(Net(seed=1).proto(), project / "net.onnx", save_as_external_data=True, **apart)
+    first.build("-t", "interpreter")
+    (remote / LAYOUT / blob_name(digest_file(first / "left.weight"))).unlink()
+    assert len(warnings(second.build())) == 1
+    Net(seed=1).check(second.load())
+
+
+def test_all_who_need_a_lost_result_hear_why_it_cannot_be_made(remote, machine, monkeypatch):
+    def refuse(pool, action):
+        raise BuildError("the compiler is out to lunch")
+
+    project = machine(remote)
+    project.write("pipeline.yaml", "models: {net: net.onnx, twin: net.onnx}")
+    shutil.rmtree(remote / LAYOUT / "blobs")
+    monkeypatch.setattr(Pool, "run", refuse)
+    failed = [t["reason"] for t in project.build(status=1).tasks if t["status"] == "failed"]
+    assert failed == ["the compiler is out to lunch"] * 2
