@@ -14,7 +14,7 @@ pytestmark = needs_openvino
 
 F16, F32, I32, I64 = DType.F16, DType.F32, DType.I32, DType.I64
 NARROW = [DType.I8, DType.U8, DType.I16, DType.U16, I32]
-WIDE = [DType.U32, I64, DType.U64]
+WIDE = [I64, *(pytest.param(x, marks=pytest.mark.slow) for x in (DType.U32, DType.U64))]
 MAGNITUDES = [0, 1e-9, 1e-4, 0.2, 0.5, 1, 1.5, 2.5, 3, 20, 88.5, 100, 300, 70_000, 3e9, np.inf]
 FLOATS = np.array([np.nan, *MAGNITUDES, *np.negative(MAGNITUDES)], "f")
 

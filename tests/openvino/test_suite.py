@@ -51,7 +51,7 @@ def test_many_random_graphs(case):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(15), *(pytest.param(n, marks=pytest.mark.slow) for n in range(15, 200))]
+    "seed", [*range(8), *(pytest.param(n, marks=pytest.mark.slow) for n in range(8, 200))]
 )
 def test_chains_of_mixed_types(seed):
     check_random(*chain(seed))
