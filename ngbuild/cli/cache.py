@@ -20,6 +20,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from ngbuild.cli.progress import aligned, in_units
@@ -30,6 +31,7 @@ from ngbuild.tasks.pipeline import read_pipeline
 from ngbuild.tasks.remote.link import Link
 from ngbuild.tasks.remote.pruning import Contents
 from ngbuild.tasks.remote.settings import RemoteSettings
+from ngbuild.tasks.remote.store import note_pruning
 from ngbuild.tasks.remote.transport import RemoteError
 from ngbuild.tasks.store import Store, default_root, is_writable
 
@@ -90,19 +92,24 @@ def _remote(
         raise PipelineError("there is no remote store: give --remote a URL, or set NGBUILD_REMOTE")
     if arguments.action in ("gc", "clear") and not settings.is_writable:
         raise RemoteError("it is read-only")
-    with closing(Link(settings.url, settings.timeout)) as link:
+    with closing(Link(settings)) as link:
         contents = Contents(link)
         before = contents.usage
-        if arguments.action == "verify":
-            damaged = contents.damaged()
-            return _verify(damaged, lambda: settings.is_writable, lambda: contents.remove(damaged))
         if arguments.action == "stats":
             return _stats("remote", settings.url, before, None, arguments.json)
-        if arguments.action == "gc":
-            contents.shrink(size, age)
-        else:
-            contents.clear()
-        return _removed(before, contents.usage)
+        try:
+            if arguments.action == "verify":
+                damaged = contents.damaged()
+                repair = partial(contents.remove, damaged)
+                return _verify(damaged, lambda: settings.is_writable, repair)
+            if arguments.action == "gc":
+                contents.shrink(size, age)
+            else:
+                contents.clear()
+            return _removed(before, contents.usage)
+        finally:
+            if contents.usage != before:
+                note_pruning(Store([default_root()]), settings.url)
 
 
 def _stats(kind: str, place: object, usage: upkeep.Usage, cap: int | None, as_json: bool) -> int:

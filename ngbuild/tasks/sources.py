@@ -83,7 +83,7 @@ class _FileImport(Step):
         lists = [result.facts.get(kind) for kind in ("inputs", "outputs", "weights")]
         return (
             all(isinstance(x, list) and all(isinstance(name, str) for name in x) for x in lists)
-            and {"module", "nodes", *weight_labels(result)} <= result.outputs.keys()
+            and {"module", "nodes", "operators", *weight_labels(result)} <= result.outputs.keys()
         )
 
     def execute(self, site: Site, action: Action) -> Result:

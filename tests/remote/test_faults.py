@@ -141,6 +141,10 @@ def test_a_dead_mount(remote, machine, web, monkeypatch):
     assert_survives(machine(remote, NGBUILD_REMOTE_TIMEOUT="1"), "too slow")
 
 
+def test_a_folder_that_is_only_read_must_exist(veteran, tmp_path):
+    assert_survives(veteran(tmp_path / "unmounted"), "does not exist", "--remote-read-only")
+
+
 def test_a_missing_extra_is_named(web, veteran, monkeypatch):
     monkeypatch.setitem(sys.modules, "s3fs", None)
     assert_survives(veteran("s3://shared", **aws(web.url)), "pip install 'ngbuild[remote]'")

@@ -10,7 +10,7 @@ import pytest
 from ngbuild.cli import progress
 from ngbuild.tasks.remote.link import Link
 from ngbuild.tasks.remote.news import News
-from ngbuild.tasks.remote.settings import Address, parse_address
+from ngbuild.tasks.remote.settings import Address, RemoteSettings, parse_address
 from ngbuild.tasks.remote.transport import Folder
 from tests.remote.machines import PACKAGE
 
@@ -23,7 +23,7 @@ def test_a_transfer_that_goes_well_may_outlast_the_timeout(tmp_path, monkeypatch
 
     monkeypatch.setattr(Folder, "read", read)
     offsets = []
-    with closing(Link(Address("file", str(tmp_path)), timeout=2)) as link:
+    with closing(Link(RemoteSettings(Address("file", str(tmp_path)), timeout=2))) as link:
         link.wait(link.submit(link.read, "large", 1 << 30, lambda at, _: offsets.append(at)))
     assert len(offsets) == 30
 
@@ -32,7 +32,7 @@ def test_a_fault_on_this_side_is_not_blamed_on_the_remote(tmp_path):
     def full(offset, chunk):
         raise OSError("no room here")
 
-    with closing(Link(Address("file", str(tmp_path)), timeout=60)) as link:
+    with closing(Link(RemoteSettings(Address("file", str(tmp_path)), timeout=60))) as link:
         link.write("file", io.BytesIO(b"text"))
         with pytest.raises(OSError, match="no room here"):
             link.read("file", 4, full)
@@ -46,7 +46,9 @@ def test_a_bucket_takes_empty_files_and_those_too_large_for_one_request(
         monkeypatch.setenv(name, value)
     monkeypatch.setattr("ngbuild.tasks.remote.network._LARGEST_PUT", 1000)
     data = bytes(range(251)) * count
-    with closing(Link(parse_address(minio.new_url(), tmp_path), 60)) as link:
+    with closing(
+        Link(RemoteSettings(parse_address(minio.new_url(), tmp_path), timeout=60))
+    ) as link:
         link.write("file", io.BytesIO(data))
         assert link.read_all("file", len(data))[0] == data
 

@@ -79,6 +79,14 @@ def test_a_bucket_is_pruned(minio, machine, veteran):
     assert [name.rpartition("/")[2] for name in minio.files.find(url)] == ["notes.txt"]
 
 
+def test_the_machine_that_pruned_knows_to_upload_again(remote, machine, veteran):
+    project = veteran(remote)
+    project.build()
+    project.command("cache", "clear", "--remote")
+    assert not project.build().ran()
+    assert list(machine(remote).build().ran()) == PACKAGE
+
+
 def test_refusals(remote, web, machine):
     def refusal(url, *arguments, **environment):
         run = machine(url, **environment).command("cache", *arguments, "--remote")

@@ -14,6 +14,7 @@ from ngbuild.tasks.pool import Pool
 from ngbuild.tasks.remote.entry import Entry, blob_name
 from ngbuild.tasks.remote.transport import Folder
 from tests.remote.machines import PACKAGE, blobs_of, entries_in, files_in, stats, statuses, warnings
+from tests.remote.servers import aws
 from tests.tasks.projects import ROOT, Net, contents
 
 DODO = "import ngbuild\nglobals().update(ngbuild.doit_tasks())\n"
@@ -99,6 +100,14 @@ def test_results_of_a_machine_that_had_no_remote_are_uploaded_later(remote, mach
     assert not remote.exists()
     assert not project.build("--remote", remote).ran()
     assert list(machine(remote).build().ran()) == PACKAGE
+
+
+def test_a_bucket_of_the_same_name_on_another_server_is_filled_too(minio, web, veteran):
+    project = veteran(minio.new_url(), **minio.environment)
+    project.build()
+    project.environment |= aws(web.url)
+    project.build()
+    assert any(request.command == "PUT" for request in web.requests)
 
 
 def test_a_build_with_work_to_do_restores_what_was_pruned(remote, machine, veteran, monkeypatch):

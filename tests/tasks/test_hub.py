@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.tasks.projects import Net, contents
+from tests.tasks.projects import Net, Project, contents
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -76,6 +76,18 @@ def test_a_revision_is_resolved_once_and_again_on_request(built, hub, tmp_path):
     run = built.build("--refresh")
     assert second in run.output and run.stages == {"import", "weights", "package"}
     new.check(built.load())
+
+
+def test_machines_with_other_hub_folders_share_a_model(built, hub, tmp_path):
+    commit = hub.push(net := Net(seed=1, external=True))
+    other = Project(tmp_path / "other", tmp_path / "other-store")
+    built.environment["NGBUILD_REMOTE"] = str(tmp_path / "remote")
+    other.environment = built.environment | {"HF_HUB_CACHE": str(tmp_path / "other-hub")}
+    built.pipeline(source="hf://org/repo/onnx/model.onnx")
+    other.pipeline(source=f"hf://org/repo@{commit}/onnx/model.onnx")
+    built.build()
+    assert other.build().stages == {"package"}
+    net.check(other.load())
 
 
 def test_a_file_that_the_hub_lacks_is_named(built, hub):

@@ -6,7 +6,6 @@ still read, and so is one that holds damage.
 
 from __future__ import annotations
 
-import hashlib
 import io
 import shutil
 import threading
@@ -32,7 +31,6 @@ _RENEWAL = 3600  # seconds; an older entry is written again when used, so that p
 
 class Client:
     def __init__(self, settings: RemoteSettings, secret: bytes, store: Store, news: News) -> None:
-        assert settings.url
         self._secret, self._store, self._news = secret, store, news
         self._name = f"the remote store {settings.url}"
         self._is_writable = settings.is_writable
@@ -41,7 +39,7 @@ class Client:
         self._promised: set[str] = set()  # the blobs of the entries that this build was given
         self._transfers: dict[tuple[str, str], Future[Any]] = {}
         self._lock = threading.Lock()
-        self._link = Link(settings.url, settings.timeout)
+        self._link = Link(settings)
 
     def peek(self, key: str) -> tuple[Entry | None, bool]:
         """Return a well-formed entry, trusted or not, and whether there is a file in its place."""
@@ -132,28 +130,21 @@ class Client:
             self._news.transfer("download", size) as reached,
             files.draft(self._store.drafts) as draft,
         ):
-            checksum = hashlib.sha256()
             with draft.open("wb") as file:
 
                 def receive(offset: int, chunk: bytes) -> None:
-                    nonlocal checksum
                     if offset == 0:
-                        checksum = hashlib.sha256()
                         file.truncate(file.seek(0))
                     file.write(chunk)
-                    checksum.update(chunk)
                     reached(offset + len(chunk))
 
                 try:
-                    self._link.read(blob_name(digest), size, receive)
+                    received = self._link.digest(blob_name(digest), size, receive)
                 except FileNotFoundError:
                     if digest in self._promised:  # or else it was pruned since an earlier build
                         self._damage()
                     return
-                except TooLongError:
-                    self._damage()
-                    return
-            if checksum.hexdigest() == digest:
+            if received == digest:
                 self._store.adopt(draft, digest)
             else:
                 self._damage()

@@ -8,6 +8,7 @@ transfer that is going well.
 
 from __future__ import annotations
 
+import hashlib
 import io
 import queue
 import threading
@@ -17,7 +18,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, BinaryIO, TypeVar
 
-from ngbuild.tasks.remote.settings import Address
+from ngbuild.tasks.remote.settings import RemoteSettings
 from ngbuild.tasks.remote.transport import Listed, RemoteError, open_transport
 
 T = TypeVar("T")
@@ -45,15 +46,14 @@ class Link:
     Jobs run on daemon threads, as one that is stuck on a dead mount can only be left behind.
     """
 
-    def __init__(self, address: Address, timeout: float) -> None:
-        self._transport = open_transport(address)
-        self._timeout = timeout
+    def __init__(self, settings: RemoteSettings) -> None:
+        self._transport = open_transport(settings)
+        self._timeout = self._patience = settings.timeout
         self._changed = threading.Condition()
         self._queues = {lane: queue.SimpleQueue[Any]() for lane in _THREADS}
         self._threads = dict.fromkeys(_THREADS, 0)
         self._unfinished: set[Future[Any]] = set()
         self._uploading = 0  # bytes, in the uploads that are open
-        self._patience = timeout
         self._reckoned = time.monotonic()
         self._ended: str | None = None  # why
 
@@ -168,6 +168,24 @@ class Link:
 
         written = self.read(name, limit, receive)
         return bytes(data), written
+
+    def digest(
+        self, name: str, limit: int, into: Callable[[int, bytes], object] = lambda *_: None
+    ) -> str | None:
+        """As `read`, but return the file's digest, or None if it is too long."""
+        checksum = hashlib.sha256()
+
+        def receive(offset: int, chunk: bytes) -> None:
+            nonlocal checksum
+            checksum = checksum if offset else hashlib.sha256()
+            checksum.update(chunk)
+            into(offset, chunk)
+
+        try:
+            self.read(name, limit, receive)
+        except TooLongError:
+            return None
+        return checksum.hexdigest()
 
     def write(
         self, name: str, source: BinaryIO, on_progress: Callable[[int], object] = int

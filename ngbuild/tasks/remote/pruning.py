@@ -7,7 +7,6 @@ Only files that the layout names are ever removed.
 
 from __future__ import annotations
 
-import hashlib
 import math
 import re
 import time
@@ -99,25 +98,21 @@ class Contents:
             data, _ = self._link.read_all(file.name, LARGEST_ENTRY)
         except (FileNotFoundError, TooLongError):
             return None
-        return Entry.parse(file.name.rpartition("/")[2], data)
+        return Entry.parse(_last_part(file), data)
 
     def _is_sound(self, file: Listed) -> bool:
-        checksum = hashlib.sha256()
-
-        def receive(offset: int, chunk: bytes) -> None:
-            nonlocal checksum
-            checksum = checksum if offset else hashlib.sha256()
-            checksum.update(chunk)
-
         try:
-            self._link.read(file.name, file.size, receive)
-        except (FileNotFoundError, TooLongError):
+            return self._link.digest(file.name, file.size) == _last_part(file)
+        except FileNotFoundError:
             return False
-        return blob_name(checksum.hexdigest()) == file.name
 
     def _each(self, job: Callable[..., T], items: Iterable[object]) -> list[T]:
         futures = [self._link.submit(job, item) for item in items]
         return list(map(self._link.wait, futures))
+
+
+def _last_part(file: Listed) -> str:
+    return file.name.rpartition("/")[2]
 
 
 def _blobs(entry: Entry) -> Iterable[str]:

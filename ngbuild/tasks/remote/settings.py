@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from ngbuild.errors import PipelineError, suggestion
+from ngbuild.tasks.store import name_of
 
 if TYPE_CHECKING:
     from ngbuild.tasks.document import Entry
@@ -35,6 +36,12 @@ class Address:
 
     def __str__(self) -> str:
         return self.place if self.scheme == "file" else f"{self.scheme}://{self.place}"
+
+    @property
+    def identity(self) -> str:
+        """Two servers may each have a bucket of one name."""
+        endpoint = os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL")
+        return name_of(str(self), endpoint if self.scheme == "s3" else None)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 from ngbuild.errors import BuildError
 from ngbuild.tasks.remote.entry import Entry
 from ngbuild.tasks.remote.news import News
-from ngbuild.tasks.remote.settings import RemoteSettings, signing_key
+from ngbuild.tasks.remote.settings import Address, RemoteSettings, signing_key
 from ngbuild.tasks.store import Result, Store, name_of
 
 if TYPE_CHECKING:
@@ -40,7 +40,8 @@ class BackedStore(Store):
         self._secret = signing_key()
         # What was shared unsigned, or under another key, is shared again.
         signer = Entry("", Result({}), {}).signed(self._secret).signature
-        self._remote = name_of(str(settings.url), signer)[:16]
+        self._remote = name_of(settings.url and settings.url.identity, signer)[:16]
+        self._pruned = (settings.url and self.use("notes", _pruning_note(settings.url))) or 0
         self._sizes: dict[str, int] = {}  # of the blobs that fetched records name
         self._offered: set[str] = set()
         self._overdue: list[tuple[str, Record]] = []
@@ -73,7 +74,7 @@ class BackedStore(Store):
         self.fetched.add(key)
         fetched = {"sizes": entry.sizes, "signature": entry.signature}
         record = {**_record(entry.result), "fetched": fetched}
-        self.write("actions", key, {**record, "shared": {self._remote: int(time.time())}})
+        self.write("actions", key, {**record, "shared": {self._remote: time.time()}})
         return True
 
     def remember(self, key: str, result: Result) -> None:
@@ -137,12 +138,15 @@ class BackedStore(Store):
             client.upload(entry, paths, partial(self._mark_shared, entry))
 
     def _catch_up(self, key: str, record: Record) -> None:
-        """Upload what the remote never had. The rest is not worth connecting for."""
-        shared = record.get("shared", {}).get(self._remote)
-        if shared is None and (paths := self._paths(record["outputs"].values())) is not None:
+        """Upload what the remote is not known to have. The rest is not worth connecting for."""
+        shared = record.get("shared", {}).get(self._remote, 0)
+        if (
+            shared <= self._pruned
+            and (paths := self._paths(record["outputs"].values())) is not None
+        ):
             if self._entry(key, record, paths) and (client := self._connect()):
                 self._offer(client, key, record)
-        elif time.time() - (shared or 0) > _DAY:
+        elif time.time() - shared > _DAY:
             self._overdue.append((key, record))
 
     def _offer(self, client: Client, key: str, record: Record) -> None:
@@ -168,7 +172,7 @@ class BackedStore(Store):
 
     def _mark_shared(self, entry: Entry) -> None:
         if record := self.read("actions", entry.key):
-            record.setdefault("shared", {})[self._remote] = int(time.time())
+            record.setdefault("shared", {})[self._remote] = time.time()
             self.note("actions", entry.key, record)
 
     def _connect(self) -> Client | None:
@@ -183,6 +187,15 @@ class BackedStore(Store):
                     where = f"the remote store {self.settings.url}"
                     self.news.fault("reach", f"{where} cannot be used: {error}")
             return self._client
+
+
+def note_pruning(store: Store, remote: Address) -> None:
+    """Have later builds on this machine doubt that the remote still has what they shared."""
+    store.note("notes", _pruning_note(remote), time.time())
+
+
+def _pruning_note(remote: Address) -> str:
+    return name_of("pruned", remote.identity)
 
 
 def _record(result: Result) -> Record:

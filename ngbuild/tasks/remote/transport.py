@@ -16,7 +16,7 @@ from typing import BinaryIO
 from ngbuild.errors import BuildError
 from ngbuild.tasks import files
 from ngbuild.tasks.remote.entry import LAYOUT
-from ngbuild.tasks.remote.settings import Address
+from ngbuild.tasks.remote.settings import RemoteSettings
 
 CHUNK = 1 << 20
 
@@ -72,9 +72,11 @@ def chain_of(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def open_transport(address: Address) -> Transport:
+def open_transport(settings: RemoteSettings) -> Transport:
+    address = settings.url
+    assert address
     if address.scheme == "file":
-        return Folder(Path(address.place))
+        return Folder(Path(address.place), must_exist=not settings.is_writable)
     try:
         from ngbuild.tasks.remote import network
 
@@ -86,8 +88,9 @@ def open_transport(address: Address) -> Transport:
 class Folder(Transport):
     """Others write to it too, so no link in it is followed and no pipe is waited for."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, must_exist: bool) -> None:
         self._root = folder / LAYOUT
+        self._must_exist = must_exist
 
     def read(self, name: str, sink: Callable[[bytes], object]) -> float | None:
         status = self._status(name)
@@ -125,6 +128,8 @@ class Folder(Transport):
         return status
 
     def _path(self, name: str) -> Path:
+        if self._must_exist and not self._root.parent.exists():
+            raise RemoteError("the folder does not exist")
         path = self._root / name
         if any(folder.is_symlink() for folder in path.parents[: name.count("/") + 1]):
             raise RemoteError("one of its folders is a link, which could lead out of it")
