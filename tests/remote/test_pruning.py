@@ -98,6 +98,7 @@ def test_refusals(remote, web, machine):
         "error: gc of a remote store needs --max-size, --max-age or both\n",
     )
     assert "there is no remote store" in refusal("", "stats")[1]
+    assert "does not exist" in refusal(remote / "typo", "gc", "--max-age", "1d")[1]
     assert "cannot be listed" in refusal(web.url, "stats")[1]
     assert "read-only" in refusal(remote, "clear", NGBUILD_REMOTE_READ_ONLY="true")[1]
     assert contents(remote) == before

@@ -79,9 +79,14 @@ def test_flags_override_the_environment_and_that_the_file(read, monkeypatch, tmp
     monkeypatch.setenv("NGBUILD_REMOTE_READ_ONLY", "0")
     assert written.overridden().is_writable and str(written.overridden().url) == "s3://bucket"
     assert not written.overridden({"read-only": "true"}).is_writable
-    monkeypatch.setenv("NGBUILD_REMOTE_STRICT", "very")
-    with pytest.raises(PipelineError, match="NGBUILD_REMOTE_STRICT: expected true or false"):
-        written.overridden()
+
+
+@pytest.mark.parametrize("key", ["READ_ONLY", "STRICT", "TIMEOUT"])
+def test_an_address_in_the_wrong_variable_is_not_shown(key, monkeypatch):
+    monkeypatch.setenv(f"NGBUILD_REMOTE_{key}", "https://me:secret@host")
+    with pytest.raises(PipelineError, match=f"NGBUILD_REMOTE_{key}: expected") as error:
+        RemoteSettings().overridden()
+    assert "secret" not in str(error.value)
 
 
 @pytest.mark.parametrize(

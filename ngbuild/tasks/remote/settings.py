@@ -144,12 +144,12 @@ def _server(scheme: str, text: str) -> Address:
 
 def _switch(text: str) -> bool:
     if text.lower() not in (*_YES, *_NO):
-        raise PipelineError(f"expected true or false, but found {text!r}")
+        raise PipelineError("expected true or false")
     return text.lower() in _YES
 
 
 def _seconds(text: str) -> float:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) *s?", text, re.ASCII)
     if not match or not 0 < float(match[1]) <= _LONGEST_TIMEOUT:
-        raise PipelineError(f"expected seconds, up to {_LONGEST_TIMEOUT}, but found {text!r}")
+        raise PipelineError(f"expected seconds, above 0 and up to {_LONGEST_TIMEOUT}")
     return float(match[1])

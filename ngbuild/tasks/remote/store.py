@@ -40,8 +40,9 @@ class BackedStore(Store):
         self._secret = signing_key()
         # What was shared unsigned, or under another key, is shared again.
         signer = Entry("", Result({}), {}).signed(self._secret).signature
-        self._remote = name_of(settings.url and settings.url.identity, signer)[:16]
-        self._pruned = (settings.url and self.use("notes", _pruning_note(settings.url))) or 0
+        remote = settings.url.identity if settings.url else ""
+        self._remote = name_of(remote, signer)[:16]
+        self._pruned = self.use("notes", _pruning_note(remote)) or 0
         self._sizes: dict[str, int] = {}  # of the blobs that fetched records name
         self._offered: set[str] = set()
         self._overdue: list[tuple[str, Record]] = []
@@ -191,11 +192,11 @@ class BackedStore(Store):
 
 def note_pruning(store: Store, remote: Address) -> None:
     """Have later builds on this machine doubt that the remote still has what they shared."""
-    store.note("notes", _pruning_note(remote), time.time())
+    store.note("notes", _pruning_note(remote.identity), time.time())
 
 
-def _pruning_note(remote: Address) -> str:
-    return name_of("pruned", remote.identity)
+def _pruning_note(identity: str) -> str:
+    return name_of("pruned", identity)
 
 
 def _record(result: Result) -> Record:

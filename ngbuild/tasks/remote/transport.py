@@ -115,6 +115,7 @@ class Folder(Transport):
         self._path(name).unlink(missing_ok=True)
 
     def listing(self) -> Iterator[Listed]:
+        self._require_folder()
         for folder, _, names in os.walk(self._root, onerror=_unless_missing):
             for path in (Path(folder, name) for name in names):
                 with suppress(FileNotFoundError):
@@ -127,9 +128,13 @@ class Folder(Transport):
             raise FileNotFoundError(errno.ENOENT, "Not a regular file")
         return status
 
-    def _path(self, name: str) -> Path:
-        if self._must_exist and not self._root.parent.exists():
+    def _require_folder(self) -> None:
+        if not self._root.parent.exists():
             raise RemoteError("the folder does not exist")
+
+    def _path(self, name: str) -> Path:
+        if self._must_exist:
+            self._require_folder()
         path = self._root / name
         if any(folder.is_symlink() for folder in path.parents[: name.count("/") + 1]):
             raise RemoteError("one of its folders is a link, which could lead out of it")
