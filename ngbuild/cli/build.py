@@ -15,6 +15,7 @@ import argparse
 import json
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from ngbuild.cli import exit_status
@@ -53,7 +54,8 @@ def _build(arguments: argparse.Namespace, account: Account) -> int:
     project, pairs = select(arguments, arguments.models)
     if arguments.report and arguments.report.is_dir():
         raise PipelineError(f"--report needs a file, and {arguments.report} is a folder")
-    goals = project.goals(pairs, arguments.refresh, publish=not arguments.check)
+    new_goals = partial(project.goals, pairs, publish=not arguments.check)
+    goals = new_goals(arguments.refresh)
     cluster, remote = cluster_named(arguments.scheduler), remote_of(arguments, project.remote)
     mode = Mode.TRIAL if arguments.check else Mode.BUILD
     with (
@@ -64,7 +66,9 @@ def _build(arguments: argparse.Namespace, account: Account) -> int:
     ):
         account.build = build
         try:
-            scheduler.run(build, list(goals.values()))
+            for attempt in build.attempts():
+                goals = new_goals() if attempt else goals
+                scheduler.run(build, list(goals.values()))
         finally:
             if arguments.report:
                 arguments.report.parent.mkdir(parents=True, exist_ok=True)
@@ -98,7 +102,8 @@ def artifact_of(arguments: argparse.Namespace, model: str) -> Path:
         display(quiet=True) as listener,
         building(project.folder, listener, remote=project.remote.overridden()) as build,
     ):
-        scheduler.run(build, list(project.goals([pair]).values()))
+        for _ in build.attempts():
+            scheduler.run(build, list(project.goals([pair]).values()))
     if status := exit_status(build.errors):
         raise SystemExit(status)  # the listener has shown why
     if listener.counts["ran"]:

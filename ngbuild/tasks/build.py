@@ -23,6 +23,7 @@ from ngbuild.tasks.cluster import MOST_JOBS, Cluster
 from ngbuild.tasks.files import describe_os_error
 from ngbuild.tasks.history import History
 from ngbuild.tasks.pool import CodeChangedError, Pool
+from ngbuild.tasks.recovery import DivergedError, Recovery
 from ngbuild.tasks.remote.news import News, Traffic
 from ngbuild.tasks.remote.settings import RemoteSettings
 from ngbuild.tasks.remote.store import BackedStore
@@ -38,6 +39,7 @@ _REASONS: dict[Status, str] = {
     "remote": "found in the remote store",
 }
 _LOST = "its result could not be downloaded"
+_MOST_ATTEMPTS = 8
 _FEWEST_WITH_REMOTE = 8  # jobs under way
 _MOST_JOBS = 16  # by default; more workers would spend longer starting than compiling
 
@@ -108,10 +110,10 @@ class Build:
         self._slots = threading.Semaphore(jobs)
         self._seconds = defaultdict[Step, float](float)
         self._key_locks: dict[str, threading.Lock] = {}
-        self._makers: dict[str, Step] = {}  # the first to name each blob; others pass it on
-        self._remaking: dict[str, threading.RLock] = {}
-        self._remade: set[str] = set()
-        site.store.remake = self._remake
+        self._recovery = Recovery(site.store, self._rerun)
+        self._may_repeat = False
+        self._ran_earlier: dict[str, Outcome] = {}  # by name, in attempts before this one
+        site.store.remake = lambda digest: self._recovery.remake(digest)
 
     @property
     def errors(self) -> list[NgbuildError]:
@@ -126,6 +128,17 @@ class Build:
     @property
     def traffic(self) -> Traffic:
         return self.site.store.news.traffic
+
+    def attempts(self) -> Iterator[int]:
+        """Count from 0 for as long as results diverge. Each time, make new steps and run them."""
+        for attempt in range(_MOST_ATTEMPTS):
+            self._may_repeat = attempt + 1 < _MOST_ATTEMPTS
+            yield attempt
+            if not (self._may_repeat and self._recovery.has_diverged):
+                return
+            self._ran_earlier |= {o.name: o for o in self.outcomes.values() if o.status == "ran"}
+            self.outcomes.clear()
+            self._recovery = Recovery(self.site.store, self._rerun)
 
     def is_cached(self, step: Step) -> bool:
         """Finish a step if that takes no work."""
@@ -146,7 +159,8 @@ class Build:
                 step.action = None
                 status, reason = self._run(step)
         except Exception as exception:
-            if not self.site.pool.cancelled:
+            will_repeat = self._may_repeat and isinstance(exception, DivergedError)
+            if not self.site.pool.cancelled and not will_repeat:
                 error = _as_reported(exception, step)
                 self._report(step, "failed", str(error), error)
             return False
@@ -193,24 +207,12 @@ class Build:
         status: Status = "remote" if step.action.key in self.site.store.fetched else "cached"
         return status, _REASONS[status]
 
-    def _remake(self, digest: str) -> None:
-        """Run the step whose blob cannot be downloaded, which may find its own inputs lost too.
-
-        It takes no slot, as the step that needs the blob holds one and waits. Nor can two threads
-        wait for each other: a maker's inputs were all made by steps that finished before it.
-        """
-        if not (step := self._makers.get(digest)) or not (action := step.action):
-            return
-        with self._remaking.setdefault(action.key, threading.RLock()):
-            if action.key not in self._remade:
-                self.listener.start(step.name)
-                with self._timed(step):
-                    step.execute(self.site, action)
-                self._remade.add(action.key)
-                self._report(step, "ran", _LOST)
-        # Later steps were keyed on the old result, and a mixture of the two could be wrong.
-        if not self.site.store.find(digest):
-            raise BuildError(f"{step.name} did not give the result that was lost: build again")
+    def _rerun(self, step: Step, action: Action) -> None:
+        """It takes no slot, as the step that needs its lost result holds one and waits."""
+        self.listener.start(step.name)
+        with self._timed(step):
+            step.execute(self.site, action)
+        self._report(step, "ran", _LOST)
 
     @contextmanager
     def _timed(self, step: Step) -> Iterator[None]:
@@ -228,10 +230,13 @@ class Build:
         visit = step.action and self.site.pool.visits.get(step.action.key)
         if visit and status in ("ran", "failed"):
             outcome = replace(outcome, worker=visit.worker, seconds=visit.seconds)
-        for digest in step.done.outputs.values() if step.done else ():
-            self._makers.setdefault(digest, step)
-        self.outcomes[step] = outcome
-        self.listener.finish(outcome)
+        if step.done:
+            self._recovery.add(step)
+        if status in _REASONS and step.name in self._ran_earlier:
+            self.outcomes[step] = self._ran_earlier[step.name]
+        else:
+            self.outcomes[step] = outcome
+            self.listener.finish(outcome)
 
 
 def _as_reported(exception: Exception, step: Step) -> NgbuildError:

@@ -6,6 +6,7 @@ import operator
 import os
 import tempfile
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from ngbuild.tasks import scheduler
 from ngbuild.tasks.artifact import publish
 from ngbuild.tasks.build import Listener, building
 from ngbuild.tasks.project import Project
+from ngbuild.tasks.recovery import DivergedError
 from ngbuild.tasks.spec import (
     PRECISIONS,
     Gradient,
@@ -58,13 +60,16 @@ def compile(
         grad=None if grad is None else _gradient(grad),
     )
     project = Project(here, {spec.name: spec})
-    (goal,) = project.goals(project.select(targets=[str(target)]), publish=False).values()
+    pairs = project.select(targets=[str(target)])
     with building(None, Listener()) as build:
-        scheduler.run(build, [goal])
+        store = build.site.store
+        for _ in build.attempts():
+            (goal,) = project.goals(pairs, publish=False).values()
+            scheduler.run(build, [goal])
+            with suppress(DivergedError):
+                store.gather(goal.done.outputs.values() if goal.done else ())
         if build.errors:
             raise build.errors[0]
-        store = build.site.store
-        store.gather(goal.result.outputs.values())
         # A loaded model holds its files open, so it outlives this folder and the store.
         with tempfile.TemporaryDirectory(dir=store.drafts) as folder:
             publish(store, goal.result.outputs, Path(folder))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ngbuild.tasks.remote.entry import LAYOUT, Entry
 from tests.tasks.projects import Net, Project
 
+DODO = "import ngbuild\nglobals().update(ngbuild.doit_tasks())\n"
 PACKAGE = ["package:net:cpu"]
 PATIENT = {"NGBUILD_REMOTE_TIMEOUT": "120"}  # so that a busy machine fails no test
 

@@ -10,12 +10,13 @@ import sys
 import onnx
 import pytest
 
+import ngbuild
 from ngbuild.errors import BuildError
 from ngbuild.tasks.files import digest_file
 from ngbuild.tasks.pool import Pool
 from ngbuild.tasks.remote.entry import LAYOUT, blob_name
 from ngbuild.tasks.remote.transport import Folder
-from tests.remote.machines import PACKAGE, entry_with, files_in, rewrite, warnings
+from tests.remote.machines import DODO, PACKAGE, entry_with, files_in, rewrite, warnings
 from tests.remote.servers import PASSWORD, USER, aws, closed_port
 from tests.tasks.projects import Net, contents, wait_until
 from tests.tasks.test_faults import alter, cut_off
@@ -192,10 +193,29 @@ def test_blobs_that_were_pruned_after_an_earlier_build_are_no_fault(remote, mach
 
 def test_a_lost_result_that_cannot_be_made_again_is_not_mixed_with_the_new(remote, machine):
     rewrite(remote, "program", outputs=lambda outputs: {**outputs, "program": "0" * 64})
-    project = machine(remote, Net(seed=1))
-    assert "build again" in project.build(status=1).output
-    project.build()
+    project = machine(remote, Net(seed=1), NGBUILD_REMOTE_READ_ONLY="1")
+    run = project.build()
+    assert len(warnings(run)) == 1 and "error" not in run.output
+    assert run.stages == {"import", "pass", "weights", "package"}
+    assert f"\n{len(run.ran())} ran, " in run.output
+    assert len({task["name"] for task in run.tasks}) == len(run.tasks)
     Net(seed=1).check(project.load())
+
+    project = machine(remote, Net(seed=1))  # doit cannot be made to start over
+    project.write("dodo.py", DODO)
+    assert "build again" in project.doit().output and not project.artifact().exists()
+    assert project.doit().status == 0
+    Net(seed=1).check(project.load())
+
+
+def test_compile_starts_over_if_a_lost_result_comes_out_differently(remote, machine, monkeypatch):
+    project = machine(remote)
+    monkeypatch.setenv("NGBUILD_REMOTE", str(remote))
+    monkeypatch.setenv("NGBUILD_CACHE", str(project.store))
+    ngbuild.compile(project / "net.onnx")
+    shutil.rmtree(project.store)
+    rewrite(remote, "library", outputs=lambda outputs: {"library": "0" * 64})
+    Net().check(ngbuild.compile(project / "net.onnx"))
 
 
 def test_a_folder_that_is_a_link_is_not_written_through(remote, veteran, tmp_path):
@@ -210,7 +230,7 @@ def test_a_folder_that_is_a_link_is_not_written_through(remote, veteran, tmp_pat
 def test_ctrl_c_does_not_wait_for_uploads(command, web, veteran):
     web.behaviour = hang
     project = veteran("s3://shared", NGBUILD_REMOTE_TIMEOUT="3000", **aws(web.url))
-    project.write("dodo.py", "import ngbuild\nglobals().update(ngbuild.doit_tasks())\n")
+    project.write("dodo.py", DODO)
     project.save(Net(seed=1))
     process = project.start(
         program=("-m", *command), preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -13,11 +13,18 @@ from ngbuild.tasks.code import code_of
 from ngbuild.tasks.pool import Pool
 from ngbuild.tasks.remote.entry import Entry, blob_name
 from ngbuild.tasks.remote.transport import Folder
-from tests.remote.machines import PACKAGE, blobs_of, entries_in, files_in, stats, statuses, warnings
+from tests.remote.machines import (
+    DODO,
+    PACKAGE,
+    blobs_of,
+    entries_in,
+    files_in,
+    stats,
+    statuses,
+    warnings,
+)
 from tests.remote.servers import aws
 from tests.tasks.projects import ROOT, Net, contents
-
-DODO = "import ngbuild\nglobals().update(ngbuild.doit_tasks())\n"
 
 
 @pytest.fixture(params=["file", "http", "s3"])
