@@ -1,8 +1,11 @@
-"""Keep OpenVINO from a crash in its compiler.
+"""Keep OpenVINO from two faults of the kernel into which it fuses attention.
 
-It fuses attention into a kernel that takes no more ops. An element-wise op that reads that kernel
-and also another element-wise op, as a gate does, makes it follow a null pointer. So a copy goes
-between them, spelt as two reversals, since it would remove a plainer one.
+- An element-wise op that reads that kernel and also another element-wise op, as a gate does, makes
+  its compiler follow a null pointer. So a copy goes between them.
+- The kernel writes over its queries if they have the shape of its result, even when it reads them
+  transposed. That takes as many heads as queries, and there a copy keeps the kernel from forming.
+
+A copy is spelt as two reversals, since OpenVINO would remove a plainer one.
 """
 
 from __future__ import annotations
@@ -22,6 +25,8 @@ def with_barriers(graph: Graph) -> Graph:
         inputs = varying.intersection(node.operands)
         if is_pointwise(node) and len(inputs) > 1:
             node = node.with_operands(_copied(x) if x in closed else x for x in node.operands)
+        elif node.op.name == "matmul" and node.operands[0] in shares and _hides_a_transpose(node):
+            node = node.with_operands([_copied(node.operands[0]), node.operands[1]])
         if inputs:
             varying.update(node.results)
         if is_pointwise(node) or node.op.kind is Kind.VIEW:
@@ -34,6 +39,11 @@ def with_barriers(graph: Graph) -> Graph:
         return node.results
 
     return transform(graph, visit)
+
+
+def _hides_a_transpose(product: Node) -> bool:
+    *batch, rows, _ = product.result.shape
+    return rows > 1 and rows in batch
 
 
 def _copied(x: Value) -> Value:
