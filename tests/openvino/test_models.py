@@ -9,7 +9,7 @@ import pytest
 
 import ngbuild
 from ngbuild.runtime.arrays import relative_error
-from ngbuild.runtime.openvino.engine import Process
+from ngbuild.runtime.openvino.engine import shared_core
 from tests.onnx.models import floats, imported, parse, reference
 from tests.onnx.test_real_models import ZOO, needs_zoo
 from tests.openvino.harness import compiled, needs_openvino
@@ -108,7 +108,7 @@ def test_a_model_agrees_with_onnxruntime(name):
 def test_openvino_fuses_as_much_as_from_the_onnx_file(name):
     ours = built(MODELS[name])[0]._networks[0][0].engine.compiled
     options = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
-    core = Process.core()
+    core = shared_core()
     theirs = core.compile_model(core.read_model(MODELS[name].SerializeToString()), "CPU", options)
     assert working_layers(ours) <= working_layers(theirs)
 
@@ -116,6 +116,24 @@ def test_openvino_fuses_as_much_as_from_the_onnx_file(name):
 def test_no_transpose_is_left_between_convolutions():
     layers = working_layers(built(DECODER)[0]._networks[0][0].engine.compiled)
     assert (layers["Convolution"], layers["Deconvolution"], layers["Transpose"]) == (3, 2, 0)
+
+
+@pytest.mark.parametrize("perm", [[0, 1, 2, 3], [0, 2, 1, 3]])
+@pytest.mark.parametrize("length", [4, 12])
+def test_attention_with_as_many_heads_as_queries(length, perm):
+    shape = [2, length, length, 8]
+    source = parse(
+        f"""net (float{shape} x, float{shape} keys, float{shape} v) => (float{shape} y) {{
+        a = MatMul(x, w)
+        q = Transpose <perm = [0, 2, 1, 3]> (a)
+        k = Transpose <perm = [0, 1, 3, 2]> (keys)
+        s = MatMul(q, k) p = Softmax(s) b = MatMul(p, v) c = Tanh(b)
+        y = Transpose <perm = {perm}> (c) }}""",
+        **weights(w=(8, 8)),
+    )
+    model, names = built(source)
+    inputs = {name: floats(*shape, seed=seed) for seed, name in enumerate(names)}
+    assert relative_error(model(*inputs.values())[0], reference(source, inputs)[0]) < 2e-5
 
 
 @pytest.mark.slow

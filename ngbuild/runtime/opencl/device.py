@@ -32,7 +32,7 @@ class Device:
         self.name: str = handle.name.strip()
         self.limits = Limits.of(handle)
         self._lock = threading.RLock()
-        driver.keep_after_fork(self)
+        driver.forks.keep(self)
         with self.current():
             self.context = self.cl.Context([handle])
             self.queue = self.cl.CommandQueue(self.context)
@@ -45,7 +45,7 @@ class Device:
     @contextmanager
     def current(self) -> Iterator[None]:
         """Threads take turns, and OpenCL's errors become ngbuild's."""
-        driver.refuse_after_fork()
+        driver.forks.check()
         with self._lock:
             try:
                 yield

@@ -2,52 +2,21 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import sys
 import threading
-import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from ngbuild.errors import ArtifactError
+from ngbuild.runtime.forks import ForkGuard
 
 DEVICE_VARIABLE = "NGBUILD_OPENCL_DEVICE"
 _PATIENCE = 10  # seconds for a driver to move four bytes
 
-_process: int | None = None  # that started the driver
-_holders: weakref.WeakSet[object] = weakref.WeakSet()
-
-
-def has_started() -> bool:
-    return _process == os.getpid()
-
-
-def refuse_after_fork() -> None:
-    if _process not in (None, os.getpid()):
-        raise _forked("OpenCL does not work")
-
-
-def keep_after_fork(holder: object) -> None:
-    """A forked process must never free what this holds: the driver's objects are its parent's."""
-    _holders.add(holder)
-
-
-def _leak() -> None:
-    for holder in _holders:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
-
-
-os.register_at_fork(after_in_child=_leak)
-
-
-def _forked(symptom: str) -> ArtifactError:
-    return ArtifactError(
-        f"{symptom} in a process forked from one that uses it: load the model only after the "
-        "fork, or start processes with the method spawn"
-    )
+forks = ForkGuard("OpenCL")
 
 
 @cache
@@ -82,7 +51,7 @@ def _require_an_answer(cl: Any) -> None:
             (thread := threading.Thread(target=ask, args=[device], daemon=True)).start()
             thread.join(_PATIENCE)
             if thread.is_alive():
-                raise _forked("OpenCL does not answer, as happens")
+                raise forks.error("does not answer, as happens")
 
 
 def _devices_of(cl: Any) -> list[Any]:
@@ -97,9 +66,8 @@ def _devices_of(cl: Any) -> list[Any]:
 
 
 def devices() -> list[Any]:
-    global _process
-    refuse_after_fork()
-    before, _process = _process, os.getpid()  # from now, as another thread may fork at any time
+    before = forks.owner
+    forks.claim()
     try:
         if found := _devices_of(library()):
             return found
@@ -108,7 +76,7 @@ def devices() -> list[Any]:
             "CPU (apt install pocl-opencl-icd)"
         )
     except ArtifactError:
-        _process = before
+        forks.owner = before
         raise
 
 

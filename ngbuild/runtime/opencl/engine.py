@@ -34,7 +34,7 @@ class Engine:
     ) -> None:
         """`kernels` are pyopencl's, by the names of their functions."""
         self._cl, self._launches, self._kernels = device.cl, launches, kernels
-        driver.keep_after_fork(self)
+        driver.forks.keep(self)
         self._area = WorkArea(launches)
         self._weights = device.upload(weights)
         self._work = device.allocate(self._area.size)

@@ -35,7 +35,7 @@ def default_limits() -> Limits:
 
     Another process asks, so that this one can still fork, and outlives a driver that crashes.
     """
-    if driver.has_started():
+    if driver.forks.owner == os.getpid():
         return _ask()
     if isinstance(answer := _ask_elsewhere(frozenset(os.environ.items())), str):
         raise ArtifactError(answer)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
-import weakref
-from typing import Any, ClassVar, NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ngbuild.errors import ArtifactError
 from ngbuild.runtime.arrays import Array
+from ngbuild.runtime.forks import ForkGuard
 from ngbuild.runtime.openvino.library import import_openvino
 
 # Without this mark a division becomes a product with a reciprocal, and 41 / 41 is less than 1.
@@ -20,40 +20,22 @@ _KEEP_DIVISION = "nonconvertable_divide_0"
 _VIRTUAL_DEVICES = ("AUTO", "HETERO", "MULTI")  # which choose among the real ones
 
 
-class Process:
-    """OpenVINO's state in this process. Its threads do not survive a fork, nor do its locks."""
-
-    lock = threading.RLock()
-    engines: ClassVar[weakref.WeakSet[Engine]] = weakref.WeakSet()
-    _core: Any = None
-    _has_started = _is_forked = False
-
-    @classmethod
-    def core(cls) -> Any:
-        cls.refuse_after_fork()
-        openvino = import_openvino()
-        cls._has_started = True
-        with cls.lock:
-            cls._core = cls._core or openvino.Core()
-        return cls._core
-
-    @classmethod
-    def refuse_after_fork(cls) -> None:
-        if cls._is_forked:
-            raise ArtifactError(
-                "OpenVINO does not work in a process forked from one that uses it: load the model "
-                "only after the fork, or start processes with the method spawn"
-            )
-
-    @classmethod
-    def after_fork(cls) -> None:
-        """Never free what was inherited: its destructors would wait for threads that are gone."""
-        cls._is_forked = cls._has_started
-        if cls._is_forked:
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object([cls._core, *cls.engines]))
+forks = ForkGuard("OpenVINO")
+compiling = threading.RLock()
 
 
-os.register_at_fork(after_in_child=Process.after_fork)
+def shared_core() -> Any:
+    forks.check()
+    openvino = import_openvino()
+    forks.claim()
+    with compiling:
+        return _core_of(openvino)
+
+
+@cache
+def _core_of(openvino: Any) -> Any:
+    forks.keep(core := openvino.Core())
+    return core
 
 
 def failure(doing: str, error: RuntimeError) -> ArtifactError:
@@ -64,7 +46,7 @@ def failure(doing: str, error: RuntimeError) -> ArtifactError:
 
 def device_named(device: int | str | None) -> str:
     """A number means that GPU, as it does for CUDA."""
-    core = Process.core()
+    core = shared_core()
     name = (
         "CPU" if device is None else device.upper() if isinstance(device, str) else f"GPU.{device}"
     )
@@ -98,12 +80,12 @@ class Engine:
         }
         if device == "CPU":
             options |= {"ENABLE_CPU_PINNING": False, "INFERENCE_NUM_THREADS": threads or 0}
-        Process.engines.add(self)
+        forks.keep(self)
         self._weights = weights  # which the compiled model goes on reading
         try:
-            network = Process.core().read_model(text.decode(), _shared(weights))
+            network = shared_core().read_model(text.decode(), _shared(weights))
             _keep_divisions(network)
-            self.compiled = Process.core().compile_model(network, device, options)
+            self.compiled = shared_core().compile_model(network, device, options)
         except RuntimeError as error:
             raise failure(f"compile this model for {device}", error) from None
         self.threads = self.compiled.get_property("INFERENCE_NUM_THREADS") if device == "CPU" else 1

@@ -11,7 +11,7 @@ from ngbuild.runtime.arrays import Array
 from ngbuild.runtime.artifact import Artifact
 from ngbuild.runtime.model import Model, TensorSpec
 from ngbuild.runtime.openvino.calls import Call, Calls, Check, Place
-from ngbuild.runtime.openvino.engine import Engine, Process, device_named, failure
+from ngbuild.runtime.openvino.engine import Engine, compiling, device_named, failure, forks
 
 _SMALL = 4096  # elements, up to which argmin is quicker than min; it may copy its array
 _LIMITS = {
@@ -72,12 +72,12 @@ class OpenVinoModel(Model):
             self.threads = self._compile(first).threads
 
     def _compile(self, network: _Network) -> Engine:
-        with Process.lock:
+        with compiling:
             network.engine = network.engine or Engine(network.text, self._weights, *self._settings)
         return network.engine
 
     def _execute(self, variant: int, inputs: Sequence[Array]) -> list[Array]:
-        Process.refuse_after_fork()
+        forks.check()
         for network in self._networks[variant]:  # the last admits any input, or raises an error
             if self._passes(network, network.before, inputs, ()):
                 break
