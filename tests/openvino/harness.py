@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ngbuild.emit.openvino.support import unsupported
+from ngbuild.emit.openvino.support import Support
 from ngbuild.emit.weights import write_weights
 from ngbuild.passes import OPENVINO_LOWERING, OPTIMISATIONS
 from ngbuild.passes.analysis import Statics
@@ -29,7 +29,7 @@ def write(folder, module, weights=(), optimisations=OPTIMISATIONS):
     module, statics = run_passes(module, optimisations), Statics()
     for graph in module.graphs:
         asked = [node for node in graph.walk() if node.results[0] not in statics]
-        for reason in filter(None, map(unsupported, asked)):
+        for reason in filter(None, map(Support().unsupported, asked)):
             raise Refused(reason)
     contents, program = files_of(run_passes(module, OPENVINO_LOWERING), "f32")
     write_weights(program, weights, stored := io.BytesIO())

@@ -90,6 +90,15 @@ def test_an_unsupported_op_fails_the_build_unless_the_target_lists_a_fallback(pr
     np.testing.assert_allclose(project.load("net", "both")(x, y)[0], np.exp(np.fmod(x, y)), 1e-6)
 
 
+def test_a_wide_result_stays_on_the_fallback_until_it_is_narrowed():
+    text = """net (int64[3] i) => (float[3,2] y) {
+        a = Mul(i, prime) b = Add(a, i) c = Mod(b, rows) d = Gather(table, c) y = Relu(d) }"""
+    table, i = np.arange(-4, 10, dtype="f").reshape(7, 2), np.int64([1, 2, 3])
+    source = parse(text, prime=np.int64(2**40 + 15), rows=np.int64(7), table=table)
+    (y,) = ngbuild.compile(source, target="openvino+interpreter")(i)
+    np.testing.assert_array_equal(y, np.maximum(table[i * (2**40 + 16) % 7], 0))
+
+
 def test_an_error_at_run_time_names_its_node():
     source = parse("net (float[4] x, int64[2] i) => (float[2] y) { y = Gather(x, i) }")
     source.graph.node[0].name = "lookup"

@@ -3,31 +3,66 @@
 from __future__ import annotations
 
 from ngbuild.emit.openvino.facts import INT32
-from ngbuild.ir import DType, Kind, Node
+from ngbuild.emit.openvino.integers import is_wide
+from ngbuild.ir import DType, Kind, Node, Value
+from ngbuild.ir.graph import postorder
 from ngbuild.ir.pattern import filled_with
 
+_TOO_WIDE = "OpenVINO holds integers in 31 bits and a sign, and {} more"
 
-def unsupported(node: Node, compute: str = "f32") -> str | None:
+
+class Support:
     """`compute` is the type that OpenVINO is told to compute floats in."""
-    name, values = node.op.name, (*node.operands, *node.results)
-    dtypes = {value.dtype for value in values}
-    if DType.F64 in dtypes:
-        return "OpenVINO would compute float64 in float32"
-    if name == "rem" and node.result.dtype.is_float:
-        return "OpenVINO's remainder of floats is wrong for large quotients"
-    if name == "bitcast" and any(dtype.is_float for dtype in dtypes):
+
+    def __init__(self, compute: str = "f32") -> None:
+        self._compute = compute
+        self._varying: dict[Node, bool] = {}
+        self._overflowing: dict[Node, bool] = {}
+
+    def unsupported(self, node: Node) -> str | None:
+        if any(value.dtype is DType.F64 for value in (*node.operands, *node.results)):
+            return "OpenVINO would compute float64 in float32"
+        if node.op.name == "rem" and node.result.dtype.is_float:
+            return "OpenVINO's remainder of floats is wrong for large quotients"
+        if reason := _needs_every_bit(node):
+            return reason
+        if any(map(self._may_overflow, node.operands)):
+            return _TOO_WIDE.format("an operand from a refused op may need")
+        if self._compute != "f32" and _counts_in_floats(node):
+            return f"OpenVINO would compute these integers in {self._compute}"
+        if node.op.kind is Kind.CONTROL:
+            return None  # the nodes of its body are asked about in turn
+        inner = (x for function in node.subgraphs.values() for x in function.nodes)
+        return next(filter(None, map(self.unsupported, inner)), None)
+
+    def _may_overflow(self, value: Value) -> bool:
+        """What another backend made because it is wide must not come back until it is narrowed."""
+        varying, overflowing = self._varying, self._overflowing
+
+        def is_marked(x: Value) -> bool:
+            return is_wide(x.dtype) and overflowing[x.node]
+
+        for node in postorder([value], stop=varying.__contains__):
+            varying[node] = node.op.name == "parameter" or any(
+                varying[x.node] for x in node.operands
+            )
+            inner = (x for graph in node.subgraphs.values() for x in graph.walk())
+            overflowing[node] = varying[node] and (
+                any(map(is_marked, node.operands)) or any(map(_needs_every_bit, (node, *inner)))
+            )
+        return is_marked(value)
+
+
+def _needs_every_bit(node: Node) -> str | None:
+    dtypes = {value.dtype for value in (*node.operands, *node.results)}
+    if node.op.name == "bitcast" and any(dtype.is_float for dtype in dtypes):
         return "OpenVINO cannot read the bits of a float"
-    if name == "not" and dtypes & {DType.U32, DType.U64}:
-        return "OpenVINO holds integers in 31 bits and a sign, and the result needs more"
+    if node.op.name == "not" and dtypes & {DType.U32, DType.U64}:
+        return _TOO_WIDE.format("the result needs")
     for number in (filled_with(x) for x in node.operands if x.dtype.is_integer):
         if number is not None and not INT32[0] <= number <= INT32[1]:
-            return f"OpenVINO holds integers in 31 bits and a sign, and {number} needs more"
-    if compute != "f32" and _counts_in_floats(node):
-        return f"OpenVINO would compute these integers in {compute}"
-    if node.op.kind is Kind.CONTROL:
-        return None  # the nodes of its body are asked about in turn
-    inner = (x for function in node.subgraphs.values() for x in function.nodes)
-    return next(filter(None, (unsupported(x, compute) for x in inner)), None)
+            return _TOO_WIDE.format(f"{number} needs")
+    return None
 
 
 def _counts_in_floats(node: Node) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ngbuild.errors import ArtifactError
@@ -13,6 +14,7 @@ from ngbuild.tasks.spec import choose
 from ngbuild.tasks.step import Step
 
 if TYPE_CHECKING:
+    from ngbuild.emit.openvino.support import Support
     from ngbuild.ir import Node
 
 
@@ -23,10 +25,14 @@ class OpenVino(StagedBackend):
         chosen = {choose("setting", key, ["compute"]): value for key, value in settings.items()}
         self._compute = choose("type", chosen.get("compute", "f32"), ["f32", "bf16", "f16"])
 
-    def unsupported(self, node: Node) -> str | None:
-        from ngbuild.emit.openvino.support import unsupported  # which imports numpy
+    @cached_property
+    def _support(self) -> Support:
+        from ngbuild.emit.openvino.support import Support  # which imports numpy
 
-        return unsupported(node, self._compute)
+        return Support(self._compute)
+
+    def unsupported(self, node: Node) -> str | None:
+        return self._support.unsupported(node)
 
     def cannot_run(self) -> str | None:
         from ngbuild.runtime.openvino.library import import_openvino
