@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 ZOO = os.environ.get("NGBUILD_ZOO")
 MODELS = ("mlp", "lstm", "resnet18", "resnet50", "mobilenetv2", "minilm", "distilgpt2", "vit")
-TARGETS = "cpu,x86-64-v2,opencl"
+TARGETS = "cpu,cuda-sm90,opencl"
 
 
 def digests(project):

@@ -146,3 +146,9 @@ def test_no_tiling_spills_registers(monkeypatch, shape, precision):
     assert not compiled.warnings
     assert b".local" not in compiled.ptx
     assert (b"mma.sync" in compiled.ptx) == (precision == "fast")
+
+
+@pytest.mark.slow
+def test_a_tiled_product_gives_the_same_ptx_every_time():
+    source, _ = kernel_source(kernel(build.matmul, (128, 384), (384, 384)), SM90, "fp32")
+    assert len({nvrtc.compile_cuda(source, "sm_90").ptx for _ in range(8)}) == 1

@@ -68,6 +68,17 @@ class _Cuda(Printer):
         self.line(f'asm volatile("{_MMA}" : {outputs} : {inputs});')
         return sums
 
+    def _load(self, dtype: DType, place: str, lanes: int) -> list[str]:
+        """NVRTC takes a float4 apart and joins its loads again, in a way that varies by run.
+
+        It does not reorder accesses by their types, so one wide integer can take its place.
+        """
+        if dtype is not DType.F32 or lanes != 4 or "const" in place:  # inputs are not affected
+            return super()._load(dtype, place, lanes)
+        bits = self.define("unsigned __int128", f"*(unsigned __int128*)&{place}")
+        words = (f"({bits} >> {32 * lane})" for lane in range(lanes))
+        return [self.define(dtype, self.reinterpret(word, DType.U32, dtype)) for word in words]
+
     def _tf32(self, x: str) -> str:
         """Tensor cores would cut the spare bits off, which biases every product."""
         bits = self.define(DType.U32, "0")

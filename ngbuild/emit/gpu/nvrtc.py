@@ -11,6 +11,7 @@ from ngbuild.errors import BuildError
 _PACKAGE = "nvidia-cuda-nvrtc"
 _OPTIONS = (
     "--fmad=false",  # the maths library says where it wants one rounding, and where two
+    "--device-int128",
     "--no-cache",  # with its cache, NVRTC would start the driver of a machine that has one
     "--diag-suppress=177,550",  # unused variables
     "--diag-suppress=39,186",  # a float divided by zero, and an unsigned number compared with it
