@@ -145,6 +145,12 @@ def test_a_device_is_chosen_by_number_or_name(machine, monkeypatch, wanted, numb
     assert driver.choose(machine, wanted) == (0 if wanted is None else number)
 
 
+@pytest.mark.parametrize("wanted", ["3", "9", "30"])
+def test_a_number_beyond_the_devices_is_not_sought_in_their_names(machine, wanted):
+    with pytest.raises(ArtifactError, match=f"no OpenCL device '{wanted}'"):
+        driver.choose(machine, wanted)
+
+
 def test_a_real_device_is_chosen_and_a_wrong_choice_lists_them(artifact, monkeypatch):
     device = Device.open()
     check(load(artifact, device=device.number)(X, Y))

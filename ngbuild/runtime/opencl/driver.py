@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import threading
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from ngbuild.errors import ArtifactError
 from ngbuild.runtime.forks import ForkGuard
 
 DEVICE_VARIABLE = "NGBUILD_OPENCL_DEVICE"
+_NUMBER = re.compile(r"-?\d{0,2}")  # never a part of a name, though "3090" is
 _PATIENCE = 10  # seconds for a driver to move four bytes
 
 forks = ForkGuard("OpenCL")
@@ -90,7 +92,7 @@ def choose(found: Sequence[Any], wanted: int | str | None) -> int:
     text = str(wanted).strip().casefold()
     if text in map(str, range(len(found))):
         return int(text)
-    if isinstance(wanted, str) and text:
+    if isinstance(wanted, str) and not _NUMBER.fullmatch(text):
         kinds = [i for i, device in enumerate(found) if text == _kind(device).casefold()]
         names = [f"{describe(device)} {device.platform.vendor}".casefold() for device in found]
         if matching := kinds or [i for i, name in enumerate(names) if text in name]:
