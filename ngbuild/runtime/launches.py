@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
-from ngbuild.errors import ArtifactError
 from ngbuild.ir.plan import WEIGHTS, Address, Copy, Launch, Loop, Plan, Routine, Step
 from ngbuild.runtime.artifact import Artifact
+from ngbuild.runtime.documents import parse_versioned
 from ngbuild.runtime.model import Model
 
 FORMAT_VERSION = 1
@@ -46,10 +46,7 @@ class Launches:
 
     @staticmethod
     def parse(data: bytes, where: str) -> Launches:
-        document: dict[str, Any] = json.loads(data)
-        if (version := document["format"]) != FORMAT_VERSION:
-            remedy = "upgrade ngbuild" if version > FORMAT_VERSION else "build it again"
-            raise ArtifactError(f"{where} has format {version}, not {FORMAT_VERSION}: {remedy}")
+        document = parse_versioned(data, FORMAT_VERSION, where)
         plan = Plan.load(json.dumps(document["plan"]).encode())
         return Launches(
             plan, document["grids"], document["scratch_size"], document.get("needs", {})

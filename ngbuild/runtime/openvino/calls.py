@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ngbuild.errors import ArtifactError
+from ngbuild.runtime.documents import parse_versioned
 
 FORMAT_VERSION = 1
 
@@ -60,10 +60,7 @@ class Calls:
 
     @staticmethod
     def parse(data: bytes, where: str) -> Calls:
-        document: dict[str, Any] = json.loads(data)
-        if (version := document["format"]) != FORMAT_VERSION:
-            remedy = "upgrade ngbuild" if version > FORMAT_VERSION else "build it again"
-            raise ArtifactError(f"{where} has format {version}, not {FORMAT_VERSION}: {remedy}")
+        document = parse_versioned(data, FORMAT_VERSION, where)
         return Calls.of(document["compute"], document["variants"])
 
 
