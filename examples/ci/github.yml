@@ -42,7 +42,8 @@ jobs:
         run: |
           : "${NGBUILD_SIGNING_KEY:?is not set, so the cache would be neither signed nor checked}"
           ngbuild build -t "$TARGETS" --remote "$CACHE_URL" --summary "$GITHUB_STEP_SUMMARY"
-          ngbuild cache gc --remote "$CACHE_URL" --max-age 30d --max-size 50G
+          ngbuild cache gc --remote "$CACHE_URL" --max-age 30d --max-size 50G ||
+            echo "::warning::The cache was not pruned"
       - uses: actions/upload-artifact@v4
         with:
           name: models

@@ -24,7 +24,9 @@ main:
       export AWS_ACCESS_KEY_ID="$CACHE_WRITE_KEY_ID" AWS_SECRET_ACCESS_KEY="$CACHE_WRITE_SECRET"
       : "${NGBUILD_SIGNING_KEY:?is not set, so the cache would be neither signed nor checked}"
     - ngbuild build -t "$TARGETS" --remote "$CACHE_URL" --summary summary.md
-    - ngbuild cache gc --remote "$CACHE_URL" --max-age 30d --max-size 50G
+    - |
+      ngbuild cache gc --remote "$CACHE_URL" --max-age 30d --max-size 50G ||
+        echo "warning: the cache was not pruned"
   artifacts:
     when: always
     paths: [artifacts/, summary.md]

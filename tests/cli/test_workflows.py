@@ -45,14 +45,14 @@ def test_main_fills_the_cache_and_pull_requests_only_read_it(job, tmp_path):
     pytest.importorskip("fsspec")
     cache = tmp_path / "cache"
 
-    def run(name, net, secrets, status=0):
+    def run(name, net, secrets, status=0, url=None):
         """Each job has a new machine."""
         project = Project(tmp_path / name / "project", tmp_path / name / "store")
         project.save(net)
         project.pipeline()
         script, given = job(name.startswith("main"), secrets)
         environment = {**os.environ, **given, "NGBUILD_CACHE": str(project.store)}
-        environment |= {"CACHE_URL": cache.as_uri(), "TARGETS": "cpu"}
+        environment |= {"CACHE_URL": url or cache.as_uri(), "TARGETS": "cpu"}
         environment["GITHUB_STEP_SUMMARY"] = "summary.md"
         environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         done = subprocess.run(["bash", "-ec", script], cwd=project.folder, env=environment)
@@ -63,6 +63,8 @@ def test_main_fills_the_cache_and_pull_requests_only_read_it(job, tmp_path):
 
     run("main-without-key", Net(), WRITER, status=1)
     assert not cache.exists()
+    (tmp_path / "file").touch()  # in the way of the cache
+    assert "warning" in run("main-alone", Net(), WRITER | SIGNER, url=f"file://{tmp_path}/file/x")
     assert "compile" in run("main", Net(), WRITER | SIGNER)
     filled = contents(cache)
     ours = run("branch", Net(bias=1), READER)
