@@ -10,7 +10,22 @@ import pytest
 
 from ngbuild.tasks import cluster as settings
 from tests.cluster.servers import hang_compilers, places
-from tests.tasks.projects import Net, Project, contents, live_processes, wait_until
+from tests.tasks.projects import ROOT, Net, Project, contents, live_processes, wait_until
+
+IN_A_NOTEBOOK = """
+import subprocess, sys, distributed, psutil
+from tests.tasks.projects import wait_until
+from ngbuild.tasks.cluster import agent
+agent._LINGER = 600
+with distributed.LocalCluster(
+    n_workers=2, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None,
+    local_directory="dask",
+) as cluster:
+    command = ["-m", "ngbuild", "build", "--scheduler", cluster.scheduler_address]
+    subprocess.run([sys.executable, *command])
+    assert psutil.Process().children()
+wait_until(lambda: not psutil.Process().children() and not agent._agents, 30)
+"""
 
 
 def megabytes_sent(run):
@@ -120,6 +135,15 @@ def test_workers_need_no_file_of_the_clients(empty_cluster, tmp_path, local_arti
     again = project.build("--scheduler", empty_cluster.address)
     assert again.ran().keys() == first.ran().keys()
     assert megabytes_sent(again) <= megabytes_sent(first) / 3  # as it has every blob
+
+
+@pytest.mark.slow
+def test_a_local_cluster_serves_and_leaves_no_process_behind(project, local_artifact):
+    pytest.importorskip("distributed")
+    project.environment["PYTHONPATH"] = str(ROOT)
+    run = project.process(program=("-c", IN_A_NOTEBOOK))
+    assert run.status == 0 and "tasks ran on 2 workers" in run.output, run.output
+    assert contents(project.artifact()) == local_artifact
 
 
 def test_wrong_settings_are_named(project, monkeypatch):

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from distributed import Worker, get_worker
+from distributed import Status, Worker, get_worker
 
 from ngbuild.errors import NgbuildError
 from ngbuild.tasks.action import Action
@@ -33,7 +33,7 @@ _LONGEST_HOLD = 0.5  # seconds after which a task starts no more actions, but ha
 _LINGER = 30  # seconds for which a build's idle children wait for more
 _ROUND = 0.25  # seconds between looks at the builds
 
-_agents: dict[str, _Agent] = {}  # one process can hold several workers
+_agents: dict[str, _Agent] = {}  # by the ids of workers, of which a process can hold several
 _agents_lock = threading.Lock()
 
 
@@ -45,9 +45,8 @@ def serve(message: bytes) -> bytes:
     worker = get_worker()
     try:
         with _agents_lock:
-            if worker.address not in _agents:
-                _agents[worker.address] = _Agent(worker)
-        return _agents[worker.address].answer(request).dump()
+            agent = _agents[worker.id] = _agents.get(worker.id) or _Agent(worker)
+        return agent.answer(request).dump()
     except NgbuildError as error:  # not the action's own, which `answer` returns
         return Parcel({"fault": str(error)}).dump()
     except OSError as error:
@@ -136,7 +135,7 @@ class _Agent:
         self._shelf.trim({digest for blobs in tasks for digest in blobs})
 
     def _watch(self) -> None:
-        while True:
+        while self._worker.status is not Status.closed:
             time.sleep(_ROUND)
             with self._lock, suppress(OSError):
                 for name in [name for name, build in self._builds.items() if self._is_over(build)]:
@@ -144,6 +143,10 @@ class _Agent:
                     self._trim()
                     if not self._builds:
                         self._shelf.sweep()
+        with _agents_lock, self._lock:  # its process may live on, as a notebook's does
+            del _agents[self._worker.id]
+            for build in self._builds.values():
+                build.pool.cancel()
 
     def _is_over(self, build: _Build) -> bool:
         """Dask cannot stop a task whose client has cancelled it or died, and only marks it."""
