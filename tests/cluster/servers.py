@@ -14,6 +14,7 @@ import ngbuild
 from tests.tasks.projects import wait_until
 
 PACKAGE = Path(ngbuild.__file__).parent
+OTHER_LINKER = '[ "$1" = --version ] && echo "cc 99.1" && exit\nexit 1'
 _LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 _NO_NGBUILD = "import sys; sys.modules['ngbuild'] = None"
 _ANNOUNCE = """

@@ -11,11 +11,14 @@ from ngbuild.emit.cpu.target import TARGETS
 from ngbuild.emit.cpu.toolchain import toolchain_identity
 from ngbuild.tasks.action import Action
 from ngbuild.tasks.claims import MismatchError, check, claims_of, probe
-from tests.cluster.servers import PACKAGE, hang_compilers, places
+from tests.cluster.servers import OTHER_LINKER, PACKAGE, hang_compilers, places
 from tests.tasks.projects import Net, contents
 
-OTHER_LINKER = '[ "$1" = --version ] && echo "cc 99.1" && exit\nexit 1'
 OTHER_LLVM = "import llvmlite.binding; llvmlite.binding.llvm_version_info = (9, 0, 1)"
+OTHER_PYTHON = """
+import types, ngbuild.tasks.cluster.identity as module
+module.sys = types.SimpleNamespace(version_info=(3, 99, 0))
+"""
 
 
 def refusals(run, worker):
@@ -113,6 +116,7 @@ def test_other_workers_are_refused_and_a_good_one_does_all(project, empty_cluste
         ("import sys; sys.modules['ngbuild'] = None", "it cannot import ngbuild"),
         ("import numpy; numpy.__version__ = '2.0.0'", "its numpy is '2.0.0', not '"),
         ("import llvmlite; llvmlite.__version__ = '0.1'", "its llvmlite is '0.1', not '"),
+        (OTHER_PYTHON, "its Python is '3.99', not '"),
         ("", "its ngbuild is '0.0.1', not '"),
     ],
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -26,6 +27,7 @@ def identity() -> dict[str, str]:
     sources = sorted(path for path in _PACKAGE.rglob("*") if path.suffix in _SOURCES)
     return {
         "ngbuild": version,
+        "Python": ".".join(map(str, sys.version_info[:2])),
         "LLVM": ".".join(map(str, llvmlite.binding.llvm_version_info)),
         "llvmlite": llvmlite.__version__,
         "numpy": numpy.__version__,
