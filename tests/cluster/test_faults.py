@@ -8,8 +8,17 @@ import socket
 
 import pytest
 
-from tests.cluster.servers import hang_compilers, places
+from tests.cluster.servers import OTHER_LINKER, hang_compilers, places
 from tests.tasks.projects import Net, Run, contents, live_processes, wait_until
+
+GATE = """
+import os, time
+def gate(module):
+    open({gate!r}, "w").close()
+    while os.path.exists({gate!r}):
+        time.sleep(0.02)
+    return module
+"""
 
 
 def finish(project, process):
@@ -48,6 +57,53 @@ def test_a_worker_whose_child_dies_survives_and_another_does_the_task(built, clu
     assert "signal 9" in run.output and culprit.process.poll() is None
     assert places(run, "link") == {w.address for w in cluster.workers if w is not culprit}
     net.check(built.load())
+
+
+@pytest.mark.slow
+def test_a_broken_tool_fails_the_build_only_if_the_clients_is_broken_too(built, cluster):
+    broken = '[ "$1" != --version ] && echo "cannot find crti.o" >&2 && exit 1'
+    for worker in cluster.workers:
+        worker.wrap_compiler(broken)
+    net = built.save(Net(activation="Tanh"))
+    run = built.build("--scheduler", cluster.address)
+    assert re.search(r"failed on tcp://127.0.0.1:\d+: cc failed: cannot find crti.o", run.output)
+    assert places(run, "link") == {None}
+    net.check(built.load())
+
+    built.save(Net(activation="Sigmoid"))
+    built.environment["PATH"] = cluster.workers[0].environment["PATH"]
+    run = built.build("--scheduler", cluster.address, status=1)
+    assert "error: link:net:cpu: cc failed" in run.output and "warning" not in run.output
+
+
+@pytest.mark.slow
+def test_a_worker_that_is_busy_with_other_work_holds_nothing_up(built, empty_cluster, tmp_path):
+    from distributed import Client
+
+    busy, free = empty_cluster.add(2)
+    built.save(Net(activation="Sigmoid"))
+    built.build("--scheduler", empty_cluster.address)  # after which both answer quickly
+    built.environment["NGBUILD_SCHEDULER_TIMEOUT"] = "2"
+    built.write("mine.py", GATE.format(gate=str(tmp_path / "gate")))
+    built.pipeline("passes: {add: 'mine:gate'}")
+    net = built.save(Net(width=16))  # which has kernels enough for both
+    free.wrap_compiler('[ "$1" = --version ] || sleep 3')  # slow, but with a task of this build's
+    with Client(empty_cluster.address, set_as_default=False) as other:
+        process = start(built, empty_cluster)
+        wait_until((tmp_path / "gate").exists)
+        _held = other.submit(os.system, "touch taken; sleep 600", workers=[busy.address])
+        wait_until((busy.folder / "taken").exists)
+        (tmp_path / "gate").unlink()
+        run = finish(built, process)
+        assert run.status == 0 and f"{busy.address} is busy with other work" in run.output
+        assert places(run, "compile") == {free.address} and run.output.count("warning") == 1
+        net.check(built.load())
+
+        # Now it never answers, though it is the only one that might have the right linker.
+        free.wrap_compiler(OTHER_LINKER)
+        built.pipeline()
+        built.save(Net(activation="Tanh"))
+        assert places(built.build("--scheduler", empty_cluster.address), "link") == {None}
 
 
 def test_a_scheduler_that_is_not_there(built):

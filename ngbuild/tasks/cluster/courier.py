@@ -15,7 +15,7 @@ from ngbuild.tasks.claims import MismatchError, require_same
 from ngbuild.tasks.cluster import Cluster
 from ngbuild.tasks.cluster.dispatch import Answer, Errand
 from ngbuild.tasks.cluster.identity import identity, identity_digest
-from ngbuild.tasks.cluster.link import Link
+from ngbuild.tasks.cluster.link import BusyError, Link
 from ngbuild.tasks.cluster.parcels import LIMIT, Parcel, short, whole
 from ngbuild.tasks.cluster.roster import Member, Roster
 from ngbuild.tasks.pool import MachineError, error_named
@@ -41,9 +41,13 @@ class Courier:
         self._link.close()
 
     def deliver(self, member: Member, errands: Sequence[Errand]) -> list[Answer]:
-        """Have a worker run actions. It leaves the last ones undone if the first take long."""
+        """Have a worker run actions. It leaves some undone if they take long, or it is busy."""
         try:
             return self._deliver(member, errands)
+        except BusyError:
+            if self._roster.set_aside(member):
+                self._greet(member)  # which it answers when it is free
+            return []
         except MachineError as error:
             return [Answer(member, error)] * len(errands)
 
@@ -106,8 +110,11 @@ class Courier:
 
     def _greet_newcomers(self, workers: Mapping[str, int]) -> None:
         for member in self._roster.update(workers):
-            answer = self._send(member, "greet", self._parcel({"do": "greet"}))
-            answer.add_done_callback(partial(self._judge, member))
+            self._greet(member)
+
+    def _greet(self, member: Member) -> None:
+        answer = self._send(member, "greet", self._parcel({"do": "greet"}), patient=True)
+        answer.add_done_callback(partial(self._judge, member))
 
     def _judge(self, member: Member, answer: Future[bytes]) -> None:
         try:
@@ -122,11 +129,13 @@ class Courier:
     def _ask(self, member: Member, label: str, parcel: Parcel) -> Parcel:
         return self._read(member, self._send(member, label, parcel))
 
-    def _send(self, member: Member, label: str, parcel: Parcel) -> Future[bytes]:
+    def _send(
+        self, member: Member, label: str, parcel: Parcel, patient: bool = False
+    ) -> Future[bytes]:
         message = parcel.dump()
         with self._lock:
             self.traffic.update(sent=len(message), tasks=1)
-        return self._link.ask(member.address, label, message)
+        return self._link.ask(member.address, label, message, patient)
 
     def _read(self, member: Member, answer: Future[bytes]) -> Parcel:
         try:

@@ -50,7 +50,7 @@ class Errand:
 
 
 class Dispatcher:
-    """`deliver` takes errands to a worker, and returns answers to the first one or more."""
+    """`deliver` takes errands to a worker, and returns answers to the first few, or to none."""
 
     def __init__(
         self, roster: Roster, deliver: Callable[[Member, Sequence[Errand]], Sequence[Answer]]
@@ -98,7 +98,7 @@ class Dispatcher:
         for errand in list(self._pending):
             if suited := list(filter(errand.suits, free)):
                 return self._send(errand, _best(suited, errand))
-            if not self._roster.is_greeting and not any(map(errand.suits, members)):
+            if not any(map(errand.suits, members)) and not self._roster.expects_more():
                 self._pending.remove(errand)
                 errand.answer.set_result(None)
         return False

@@ -12,8 +12,8 @@ import time
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
-from typing import Any
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple
 
 from dask.task_spec import Task
 from distributed import Client
@@ -29,6 +29,16 @@ _THREAD = "ngbuild-dask"
 _POLL = 0.5  # seconds
 _GOODBYE = 3  # seconds
 _LEAST_SILENCE = 15  # seconds; the workers of a large cluster report only every five
+
+
+class BusyError(Exception):
+    """A task was withdrawn, as its worker's threads are all taken by other people's."""
+
+
+class _Question(NamedTuple):
+    worker: str
+    key: str  # Dask's
+    task: asyncio.Task[None]
 
 
 class Link:
@@ -50,9 +60,10 @@ class Link:
         warnings.filterwarnings("ignore", category=VersionMismatchWarning)
         self._cluster, self._on_workers, self._on_end = cluster, on_workers, on_end
         self._client: Any = None
-        self._questions: dict[Future[bytes], tuple[str, asyncio.Task[None]]] = {}
+        self._questions: dict[Future[bytes], _Question] = {}
         self._heard: dict[str, tuple[float, float]] = {}  # by the scheduler's clock, and by ours
         self._workers: Mapping[str, int] = {}
+        self._grace: dict[str, float] = {}  # seconds for which each may keep our tasks waiting
         self._loop = asyncio.new_event_loop()
         self._loop.set_exception_handler(lambda *_: None)
         self._main = self._loop.create_task(self._keep())
@@ -63,17 +74,18 @@ class Link:
     def open(self) -> None:
         self._thread.start()
 
-    def ask(self, worker: str, label: str, message: bytes) -> Future[bytes]:
+    def ask(self, worker: str, label: str, message: bytes, patient: bool) -> Future[bytes]:
         """Send a worker a task, under a label for dashboards. Any thread may call this.
 
-        The answer fails with `MachineError` if the worker or scheduler is lost, and with
-        `MismatchError` if the worker cannot import the agent.
+        The answer fails with `MachineError` if the worker or scheduler is lost, with
+        `MismatchError` if the worker cannot import the agent, and with `BusyError` if the task
+        gets no turn and is not `patient`.
         """
-        answer = Future[bytes]()
+        answer, key = Future[bytes](), f"ngbuild-{label}-{os.urandom(16).hex()}"
 
         def start() -> None:
-            task = self._loop.create_task(self._ask(worker, label, message, answer))
-            self._questions[answer] = worker, task
+            task = self._loop.create_task(self._ask(answer, message, patient))
+            self._questions[answer] = _Question(worker, key, task)
             task.add_done_callback(end)
             if worker not in self._workers:
                 task.cancel()
@@ -101,20 +113,36 @@ class Link:
         if not self._thread.is_alive():
             self._loop.close()
 
-    async def _ask(self, worker: str, label: str, message: bytes, answer: Future[bytes]) -> None:
-        key = f"ngbuild-{label}-{os.urandom(16).hex()}"
-        future = None
+    async def _ask(self, answer: Future[bytes], message: bytes, patient: bool) -> None:
+        worker, key, _ = self._questions[answer]
         try:
-            future = self._client.submit(operator.call, _SERVE, message, key=key, workers=[worker])
-            answer.set_result(await future)
+            with ExitStack() as stack:
+                future = self._client.submit(
+                    operator.call, _SERVE, message, key=key, workers=[worker]
+                )
+                stack.callback(future.release)
+                fetching = asyncio.create_task(_awaited(future))
+                stack.callback(fetching.cancel)
+                if not patient:
+                    await self._await_turn(worker, fetching, future)
+                answer.set_result(await fetching)
+        except BusyError as error:
+            answer.set_exception(error)
         except ImportError as error:
             answer.set_exception(MismatchError(f"it cannot import ngbuild's agent ({error})"))
         except Exception as error:
             await asyncio.sleep(2 * _POLL)  # to learn whether the worker or scheduler is lost
             answer.set_exception(MachineError(f"{type(error).__name__}: {error}"))
-        finally:
-            if future is not None:
-                future.release()
+
+    async def _await_turn(self, worker: str, fetching: asyncio.Task[bytes], future: Any) -> None:
+        """Wait for a task to end, for as long as its worker is running any of ours."""
+        grace = self._grace.get(worker, self._cluster.patience)
+        while not (await asyncio.wait([fetching], timeout=grace))[0]:
+            ours = [asked.key for asked in self._questions.values() if asked.worker == worker]
+            with suppress(KeyError):  # one of them is too new or too old for the scheduler
+                if not await self._client.call_stack(keys=ours) and not future.done():
+                    self._grace[worker] = 2 * grace  # or a busy cluster might never run it
+                    raise BusyError
 
     async def _keep(self) -> None:
         address, patience = self._cluster.address, self._cluster.patience
@@ -123,7 +151,7 @@ class Link:
             self._client = Client(  # type: ignore[no-untyped-call]
                 address, asynchronous=True, set_as_default=False, timeout=patience, name="ngbuild"
             )
-            await asyncio.wait_for(_started(self._client), patience + 1)
+            await asyncio.wait_for(_awaited(self._client), patience + 1)
             fate = "was lost"
             while True:
                 self._note(await asyncio.wait_for(self._list_workers(), patience))
@@ -153,14 +181,14 @@ class Link:
             if worker["status"] == "running" and now - self._heard[address][1] < silence
         }
         self._on_workers(self._workers)
-        for address, task in self._questions.values():
+        for address, _, task in self._questions.values():
             if address not in self._workers:
                 task.cancel()
 
     async def _leave(self) -> None:
         self._main.cancel()
         self._note({})
-        await asyncio.gather(*(t for _, t in self._questions.values()), return_exceptions=True)
+        await asyncio.gather(*(q.task for q in self._questions.values()), return_exceptions=True)
         if self._client is not None:
             with suppress(Exception):
                 await asyncio.wait_for(self._client.close(), _GOODBYE - 1)
@@ -174,8 +202,8 @@ def _is_from_elsewhere(record: logging.LogRecord) -> bool:
     return record.threadName != _THREAD
 
 
-async def _started(client: Any) -> None:
-    await client
+async def _awaited(thing: Any) -> Any:
+    return await thing
 
 
 def _cause(error: BaseException, patience: float) -> str:

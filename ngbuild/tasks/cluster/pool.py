@@ -110,8 +110,11 @@ class ClusterPool(Pool):
                     f"the worker {member.address} is refused for some tasks: {result}"
                 )
             elif isinstance(result, MachineError):
-                faults[member] = str(result).partition("\n")[0]
-                self._roster.report(member, faults[member])
+                faults[member] = self._report(member, result)
+            elif type(result) is BuildError:  # from the task, or from a broken tool on the worker
+                sound = self._run_here(action)
+                faults[member] = self._report(member, result)
+                return sound
             else:
                 member.strikes = 0
                 self.visits[action.key] = Visit(member.address, seconds)
@@ -119,6 +122,12 @@ class ClusterPool(Pool):
                     raise result
                 return result
         return None
+
+    def _report(self, member: Member, error: BuildError) -> str:
+        first, *rest = str(error).split("\n")
+        fault = " ... ".join([first, *rest[-1:]])  # a traceback says most at its end
+        self._roster.report(member, fault)
+        return fault
 
     def _connect(self) -> Dispatcher:
         with self._connecting:

@@ -27,6 +27,7 @@ class Member:
     address: str
     threads: int
     standing: Standing = Standing.NEW
+    joined: float = field(default_factory=time.monotonic)
     cap: int = 0  # of its store, in bytes
     busy: int = 0  # Dask tasks
     strikes: int = 0  # actions in a row that failed there, and not elsewhere
@@ -76,6 +77,15 @@ class Roster:
                 self.warn(self._refusal)
                 self._take_stock()
 
+    def set_aside(self, member: Member) -> bool:
+        """Give a worker no tasks until it is admitted again. Return whether it was admitted."""
+        with self.changed:
+            if was_admitted := member in self.admitted:
+                member.standing = Standing.NEW
+                self.warn(f"the worker {member.address} is busy with other work")
+                self._take_stock()
+            return was_admitted
+
     def report(self, member: Member, fault: str) -> None:
         """Say that an action failed there, unless it has been said that the worker is out."""
         with self.changed:
@@ -92,6 +102,13 @@ class Roster:
         with self.changed:
             self.ending = self.ending or reason
             self.changed.notify_all()
+
+    def expects_more(self) -> bool:
+        """Whether a worker may be admitted soon. A busy one could take hours to answer."""
+        recently = time.monotonic() - self._cluster.patience
+        return any(
+            m.standing is Standing.NEW and m.joined > recently for m in self._members.values()
+        )
 
     def want_workers(self) -> None:
         """Called while tasks wait and no worker is admitted. It ends the wait in time."""
