@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -39,7 +39,8 @@ class SplitModel(Model):
                 f"{artifact.path('parts')} has format {version}, and this ngbuild reads format "
                 f"{PARTS_VERSION}: upgrade ngbuild"
             )
-        parts = [_open(artifact, number, part) for number, part in enumerate(document["parts"])]
+        names = _input_names(document["routes"], self._input_names)
+        parts = [_open(artifact, n, part, names[n]) for n, part in enumerate(document["parts"])]
         if artifact.device is not None and not any(part._has_devices for part in parts):
             raise artifact.has_no_devices()
         if unknown := artifact.devices.keys() - {x.target for x in parts if x._has_devices}:
@@ -87,7 +88,7 @@ class SplitModel(Model):
         return summarise(events, float(np.median(latencies)), describe)
 
 
-def _open(whole: Artifact, number: int, part: dict[str, Any]) -> Model:
+def _open(whole: Artifact, number: int, part: dict[str, Any], inputs: Sequence[str]) -> Model:
     """A part's files have its number after their roles."""
     suffix, names = f"/part{number}", whole.manifest.nodes
     files = {role: file for role, file in whole.manifest.files.items() if role.endswith(suffix)}
@@ -96,7 +97,7 @@ def _open(whole: Artifact, number: int, part: dict[str, Any]) -> Model:
     manifest = Manifest(
         part["backend"],
         part["target"],
-        tuple(Variant.of(_numbers(x), _numbers(y), (x, y)) for x, y in part["types"]),
+        tuple(Variant.of(inputs, map(str, range(len(y))), (x, y)) for x, y in part["types"]),
         {role.removesuffix(suffix): file for role, file in files.items()},
         part.get("triple", ""),
         tuple(part.get("features", ())),
@@ -108,8 +109,13 @@ def _open(whole: Artifact, number: int, part: dict[str, Any]) -> Model:
     return model_class(artifact)(artifact)
 
 
-def _numbers(items: Sequence[object]) -> Iterator[str]:
-    return map(str, range(len(items)))
+def _input_names(routes: Sequence[Any], known: Sequence[str]) -> dict[int, list[str]]:
+    """What each part's errors should call its inputs."""
+    return {
+        part: [known[x] if x < len(known) else f"value {x} of an earlier part" for x in inputs]
+        for route in routes
+        for part, _, inputs in route["calls"]
+    }
 
 
 def _calls(route: dict[str, Any], parts: Sequence[Model]) -> list[_Call]:

@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from typing import Any, ClassVar
 
 from ngbuild.errors import ArtifactError, DeviceMemoryError
+from ngbuild.runtime.forks import ForkGuard
 
 _OLDEST_DRIVER = 13000  # CUDA 13.0
 _MOST_SPARE_BLOCKS = 4
@@ -23,33 +24,26 @@ _STREAM_CAPTURE_MODE_RELAXED = 2  # so that a capture forbids nothing, such as f
 STREAM_LEGACY = 1
 STREAM_NON_BLOCKING = 1
 
+_forks = ForkGuard("CUDA")
+
 
 class Device:
     """Get one from `open`. Everything else must be done inside `current`."""
 
     _opened: ClassVar[dict[int, Device]] = {}
     _opening: ClassVar = threading.Lock()
-    _process: ClassVar[int | None] = None  # that started the driver
 
     @classmethod
     def open(cls, ordinal: int) -> Device:
-        cls._refuse_after_fork()
+        _forks.check()
         with cls._opening:
             if ordinal not in cls._opened:
                 cls._opened[ordinal] = cls(ordinal)
             return cls._opened[ordinal]
 
-    @classmethod
-    def _refuse_after_fork(cls) -> None:
-        if cls._process not in (None, os.getpid()):
-            raise ArtifactError(
-                "CUDA does not work in a process forked from one that uses it: load the model "
-                "only after the fork, or start processes with the method spawn"
-            )
-
     def __init__(self, ordinal: int) -> None:
         self._library = _start_driver()  # for the calls that PyCUDA lacks
-        Device._process = os.getpid()
+        _forks.claim()
         import pycuda.driver
 
         self.driver: Any = pycuda.driver
@@ -71,7 +65,7 @@ class Device:
     @contextmanager
     def current(self) -> Iterator[None]:
         """Threads take turns. PyCUDA aborts the process if a context is ever left pushed."""
-        self._refuse_after_fork()
+        _forks.check()
         with self._lock, self._translating():
             if not self._context:
                 raise ArtifactError("the GPU cannot be used any more, as Python is exiting")
@@ -96,7 +90,7 @@ class Device:
         """PyCUDA can free an object in any thread, but only while its context is current."""
 
         def finalise() -> None:
-            if os.getpid() != Device._process:
+            if os.getpid() != _forks.owner:
                 self._close()
                 return
             with self.current():
@@ -106,7 +100,7 @@ class Device:
 
     def _close(self) -> None:
         """At exit, or in a forked process. PyCUDA frees nothing of a context that is detached."""
-        if os.getpid() == Device._process:
+        if os.getpid() == _forks.owner:
             self._lock.acquire()  # for good: Python would kill a daemon thread inside `current`
         if self._context:
             self._context.detach()
