@@ -4,15 +4,12 @@ from collections.abc import Callable
 
 from ngbuild.ir import Graph, Module, Node
 
-_FUNCTIONS = {
-    **{
-        op: op for op in ("abs", "add", "ceil", "cos", "exp", "floor", "log", "sin", "sqrt", "tanh")
-    },
-    "sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative", "pow": "power",
-    "max": "maximum", "min": "minimum", "select": "where", "matmul": "matmul",
-    "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal",
-    "not": "invert", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
-}
+_AS_IN_NUMPY = ("abs", "add", "ceil", "cos", "exp", "floor", "log", "matmul", "sin", "sqrt", "tanh")
+_FUNCTIONS = {op: op for op in _AS_IN_NUMPY}
+_FUNCTIONS |= {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"}
+_FUNCTIONS |= {"pow": "power", "max": "maximum", "min": "minimum", "select": "where"}
+_FUNCTIONS |= {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal"}
+_FUNCTIONS |= {"not": "invert", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"}
 
 
 def _call(node: Node, *operands: str) -> str:
