@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from ngbuild.passes import PASSES
-from ngbuild.tasks.backends import BUILT_IN
+from ngbuild.tasks.backends import BUILT_IN, plugins
 from ngbuild.tasks.pipeline import LOWERING
 from ngbuild.tasks.spec import FUNCTION, PRECISIONS, REFERENCES
 
@@ -73,7 +73,7 @@ def _remote() -> Schema:
 
 
 def _target(targets: Schema) -> Schema:
-    base = {**_TEXT, "examples": list(BUILT_IN)}  # plugins add others
+    base = {"enum": [*BUILT_IN, *plugins()]}
     settings = _mapping({"type": ["boolean", "number", "string"]})
     adjusted = {**_record(["base"], base=("The target to adjust.", base)), **settings}
     pin = _record(
@@ -86,7 +86,8 @@ def _target(targets: Schema) -> Schema:
         backends=("Targets to split the graph between, in order of preference.", targets),
         pin=("What must go to one of them.", pin),
     )
-    return _either(targets, adjusted, split)
+    listed = _either({**_TEXT, "pattern": r"\+"}, {"type": "array", "items": _TEXT, "minItems": 1})
+    return _either(base, listed, adjusted, split)
 
 
 def _passes() -> Schema:
