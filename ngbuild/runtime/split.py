@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ngbuild.errors import ArtifactError, InputError
+from ngbuild.errors import InputError
 from ngbuild.runtime.arrays import Array
 from ngbuild.runtime.artifact import Artifact
+from ngbuild.runtime.documents import parse_versioned
 from ngbuild.runtime.manifest import PARTS_VERSION, Manifest, Variant
 from ngbuild.runtime.model import Model, Signature
 from ngbuild.runtime.profile import EVENT, Counter, Profile, summarise
@@ -33,12 +33,9 @@ class SplitModel(Model):
 
     def __init__(self, artifact: Artifact) -> None:
         super().__init__(artifact)
-        document = json.loads(artifact.read("parts"))
-        if (version := document["format"]) != PARTS_VERSION:
-            raise ArtifactError(
-                f"{artifact.path('parts')} has format {version}, and this ngbuild reads format "
-                f"{PARTS_VERSION}: upgrade ngbuild"
-            )
+        document = parse_versioned(
+            artifact.read("parts"), PARTS_VERSION, str(artifact.path("parts"))
+        )
         names = _input_names(document["routes"], self._input_names)
         parts = [_open(artifact, n, part, names[n]) for n, part in enumerate(document["parts"])]
         if artifact.device is not None and not any(part._has_devices for part in parts):

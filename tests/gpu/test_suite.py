@@ -68,14 +68,17 @@ def test_the_cases_reach_every_schedule():
     assert {node.op.name for graph in graphs for node in graph.walk()} >= set(SCHEDULES)
 
 
+def check_exactly(gpu, example, module):
+    results = gpu.run(example, module, multiprocessors=1)
+    for got, wanted in zip(results, example.interpret(module), strict=True):
+        np.testing.assert_array_equal(got, wanted, text.format_graph(module.graphs[0]), strict=True)
+
+
 @pytest.mark.slow
 @examples(50)
 @given(case=graphs())
 def test_random_graphs(gpu, case):
-    example, module = case
-    results = gpu.run(example, module, multiprocessors=1)
-    for got, wanted in zip(results, example.interpret(module), strict=True):
-        np.testing.assert_array_equal(got, wanted, text.format_graph(module.graphs[0]), strict=True)
+    check_exactly(gpu, *case)
 
 
 @pytest.mark.parametrize("scatters", [False, True])

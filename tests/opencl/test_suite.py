@@ -1,10 +1,9 @@
 """The backend suite and graphs from outside this project, on OpenCL. No case is excused."""
 
-import numpy as np
 import pytest
 from hypothesis import given
 
-from ngbuild.ir import DType, text
+from ngbuild.ir import DType
 from tests.backend.random_graphs import graphs
 from tests.backend.test_random_graphs import examples
 from tests.gpu import test_corpora, test_elementwise, test_suite
@@ -47,10 +46,7 @@ def test_case_on_another_device(gpu, pair):
 @examples(300 if EXHAUSTIVE else 25)
 @given(case=graphs())
 def test_random_graphs(gpu, case):
-    example, module = case
-    results = gpu.run(example, module, multiprocessors=1)
-    for got, wanted in zip(results, example.interpret(module), strict=True):
-        np.testing.assert_array_equal(got, wanted, text.format_graph(module.graphs[0]), strict=True)
+    test_suite.check_exactly(gpu, *case)
 
 
 @pytest.mark.parametrize("dtype", sampled(DType, 3), ids=str)
