@@ -18,7 +18,9 @@ from ngbuild.runtime import load
 from tests.runtime.artifacts import write_artifact
 
 # The same plans anywhere.
-HOST = dataclasses.replace(resolve("cpu"), l1=32 << 10, l2=512 << 10, spare_adders=False)
+HOST = dataclasses.replace(
+    resolve("cpu"), l1=32 << 10, l2=512 << 10, spare_adders=False, half_width=False
+)
 
 _support_object = cache(link.support_object)
 _compile_object = cache(llvm.compile_object)

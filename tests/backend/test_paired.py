@@ -1,5 +1,6 @@
 """Products by pairs: as good as plain ones where they apply, and plain ones everywhere else."""
 
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -7,15 +8,19 @@ import numpy as np
 import pytest
 
 from ngbuild import dims
+from ngbuild.emit.cpu.kernel import kernel_source
+from ngbuild.emit.cpu.llvm import assembly
+from ngbuild.emit.cpu.target import NAMED
 from ngbuild.ir import DType, build
 from ngbuild.ir.interpreter import Interpreter
-from ngbuild.ir.ops.paired import PAIRED_FLOAT32
+from ngbuild.ir.ops.paired import DENSE_FLOAT32, PAIRED_FLOAT32
+from ngbuild.passes.memory.planner import plan_memory
 from tests.backend.compiling import linked, load_fused, run_passes
 from tests.backend.open_axes import OpenExample, check_at_many_sizes
 from tests.backend.test_narrow import PAIRS, TOLERANCES, within
 from tests.graphs import Example
 
-TARGET = replace(PAIRS, l1=8 << 10, l2=16 << 10)  # so that DEPTH takes stages
+TARGETS = {PAIRED_FLOAT32: PAIRS, DENSE_FLOAT32: replace(PAIRS, half_width=True)}
 ROWS, DEPTH, COLUMNS = 16, 141, 261
 METHODS = {"fp32": PAIRED_FLOAT32, "fast": "paired_int16", "bf16": "paired_long_int16"}
 random = np.random.default_rng(0).standard_normal
@@ -25,54 +30,79 @@ def methods(module):
     return {node.attrs.get("method") for node in module.graphs[0].walk()} - {None}
 
 
+@pytest.fixture(params=TARGETS)
+def method(request):
+    return request.param
+
+
+def with_stages(method):
+    return replace(TARGETS[method], l1=8 << 10, l2=16 << 10)
+
+
 @cache
-def lowered(rows=ROWS, **options):
+def lowered(method, rows=ROWS, **options):
     e = Example()
     module = e.module(build.matmul(e.input(rows, DEPTH), e.weight(DEPTH, COLUMNS)))
-    return run_passes(module, target=TARGET, **options)
+    return run_passes(module, target=with_stages(method), **options)
 
 
 @cache
-def library(**options):
-    return linked(lowered(**options), TARGET)
+def library(method, **options):
+    return linked(lowered(method, **options), with_stages(method))
 
 
-def product(rows, weights, **options):
-    model = load_fused(
-        lowered(**options), [weights.astype("f")], TARGET, library=library(**options)
-    )
+def product(method, rows, weights, **options):
+    module, code = lowered(method, **options), library(method, **options)
+    model = load_fused(module, [weights.astype("f")], with_stages(method), library=code)
     return model(rows.astype("f"))[0]
 
 
-def is_paired(weights):
+def is_paired(method, weights):
     """For each panel."""
-    outputs = Interpreter([weights.astype("f")]).run(lowered().weights_program)
+    outputs = Interpreter([weights.astype("f")]).run(lowered(method).weights_program)
     (corrections,) = (x for x in outputs if x.ndim == 2)
     return np.isfinite(corrections).all(1).tolist()
 
 
-def test_few_rows_and_the_option_keep_the_plain_product():
-    assert methods(lowered()) == {PAIRED_FLOAT32}
-    assert not methods(lowered(rows=3)) and not methods(lowered(winograd=False))
-    assert lowered(rows=3).weights_program.outputs[0].type in lowered().weights_program.output_types
+def test_few_rows_and_the_option_keep_the_plain_product(method):
+    usual, short = lowered(method), lowered(method, rows=3)
+    assert methods(usual) == {method}
+    assert not methods(short) and not methods(lowered(method, winograd=False))
+    assert short.weights_program.outputs[0].type in usual.weights_program.output_types
+
+
+def test_integers_pair_only_at_full_width():
+    assert methods(lowered(PAIRED_FLOAT32, precision="fast")) == {"paired_int16"}
+    assert methods(lowered(DENSE_FLOAT32, precision="fast")) == {"int16"}
+
+
+@pytest.mark.parametrize(("half_width", "broadcasts"), [(False, 64), (True, 0)])
+def test_the_inner_loop_keeps_its_sums_in_registers(half_width, broadcasts):
+    e, target = Example(), replace(NAMED["x86-64-v4"], spare_adders=True, half_width=half_width)
+    module = e.module(build.matmul(e.input(64, 384), e.weight(384, 384)))
+    (kernel,) = plan_memory(run_passes(module, target=target))[1].values()
+    blocks = assembly(kernel_source(kernel, target), target).split("\n.LBB")
+    (loop,) = (block.partition("\n\tj")[0] for block in blocks if "vfnmadd" in block)
+    assert loop.count("vfnmadd231ps") == 16 and loop.count("vbroadcastss") == broadcasts
+    assert "rsp" not in loop and not re.search(r"vmovaps\s+%zmm", loop)
 
 
 @pytest.mark.parametrize("offset", [0, 100])
 @pytest.mark.parametrize("size", [1e-9, 1e9])
-def test_each_row_keeps_its_digits(size, offset):
+def test_each_row_keeps_its_digits(method, size, offset):
     rows = ((random((ROWS, DEPTH)) + offset) * np.logspace(-9, 9, ROWS)[:, None]).astype("f")
     weights = (random((DEPTH, COLUMNS)) * size).astype("f")
-    assert is_paired(weights) == [True] * 8 + [False]  # the last is filled up with zeros
-    result, exact = product(rows, weights), rows.astype("f8") @ weights
+    assert is_paired(method, weights) == [True] * 8 + [False]  # the last is filled up with zeros
+    result, exact = product(method, rows, weights), rows.astype("f8") @ weights
     assert (abs(result - exact).max(1) < 2e-6 * abs(exact).max(1)).all()
-    assert (result != product(rows, weights, winograd=False))[:, :256].any(1).all()
+    assert (result != product(method, rows, weights, winograd=False))[:, :256].any(1).all()
 
 
 @pytest.mark.parametrize("odd", [np.nan, -np.inf, 1e36, 1e-36, 0])
-def test_a_row_of_no_ordinary_size_goes_the_plain_way(odd):
+def test_a_row_of_no_ordinary_size_goes_the_plain_way(method, odd):
     rows, weights = random((ROWS, DEPTH)), random((DEPTH, COLUMNS))
     rows[3, 1:], rows[3, 0] = 0, odd
-    result, plain = product(rows, weights), product(rows, weights, winograd=False)
+    result, plain = product(method, rows, weights), product(method, rows, weights, winograd=False)
     np.testing.assert_array_equal(result[3], plain[3])
     np.testing.assert_allclose(result, plain, 0, 1e-4)
 
@@ -81,29 +111,29 @@ def test_a_row_of_no_ordinary_size_goes_the_plain_way(odd):
     ("row", "factor", "others"),
     [(5, 0, True), (5, 1e9, True), (..., 1e-3, True), (5, np.inf, False), (5, np.nan, False)],
 )
-def test_a_panel_with_unusual_weights_goes_the_plain_way(row, factor, others):
+def test_a_panel_with_unusual_weights_goes_the_plain_way(method, row, factor, others):
     rows, weights = random((ROWS, DEPTH)), random((DEPTH, COLUMNS))
     weights[row, 40] *= factor
-    assert is_paired(weights) == [others, False, *[others] * 6, False]
-    result, plain = product(rows, weights), product(rows, weights, winograd=False)
+    assert is_paired(method, weights) == [others, False, *[others] * 6, False]
+    result, plain = product(method, rows, weights), product(method, rows, weights, winograd=False)
     largest = np.nan_to_num(abs(plain[:, 40]), posinf=0).max()
     np.testing.assert_allclose(result[:, 40], plain[:, 40], 0, 1e-6 * largest)
 
 
-def test_a_matrix_that_selects_stays_exact():
+def test_a_matrix_that_selects_stays_exact(method):
     rows = (random((ROWS, DEPTH)) * np.logspace(-6, 6, DEPTH)).astype("f")
-    np.testing.assert_array_equal(product(rows, np.eye(DEPTH, COLUMNS))[:, :DEPTH], rows)
+    np.testing.assert_array_equal(product(method, rows, np.eye(DEPTH, COLUMNS))[:, :DEPTH], rows)
 
 
 @pytest.mark.slow
-def test_open_rows_with_a_prologue_and_float16_weights():
+def test_open_rows_with_a_prologue_and_float16_weights(method):
     e = OpenExample()
     x = e.input(2, dims.symbol(0, 0, dims.LONGEST, ROWS), DEPTH)
     weights = build.convert(e.weight(DEPTH, COLUMNS, dtype=DType.F16), DType.F32)
     module = e.module(build.matmul(x * x, weights) + e.weight(COLUMNS))
-    fused = run_passes(module, target=replace(PAIRS, spelled=("f16c",)))
-    assert methods(fused) == {PAIRED_FLOAT32}
-    check_at_many_sizes(e, module, load_fused(fused, e.weights, PAIRS), 12)
+    fused = run_passes(module, target=replace(TARGETS[method], spelled=("f16c",)))
+    assert methods(fused) == {method}
+    check_at_many_sizes(e, module, load_fused(fused, e.weights, TARGETS[method]), 12)
 
 
 @pytest.mark.parametrize("precision", ["fast", pytest.param("bf16", marks=pytest.mark.slow)])

@@ -13,7 +13,7 @@ from ngbuild.tasks.project import read_pipeline
 SAMPLE = """\
 # café
 targets:
-  server: {base: x86-64-v4, l2: 2M, spare_adders: true}
+  server: {base: x86-64-v4, l2: 2M, spare_adders: true, half_width: true}
 passes:
   disable: [layout]
   options: {pack: {winograd: false}}
@@ -66,6 +66,7 @@ def test_the_sample_means_what_it_says(read, tmp_path):
     assert (made.source, made.targets) == (Function("package.module:make"), ("cpu",))
     server = project.target("server").backend.description
     assert (server.vector_bytes, server.l2, server.spare_adders) == (64, 2 << 20, True)
+    assert server.half_width
     assert project.select(["hub"]) == [("hub", "server"), ("hub", "interpreter")]
     assert project.select(["text"], ["AArch64"]) == [("text", "aarch64")]
 

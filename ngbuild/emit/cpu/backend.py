@@ -17,7 +17,8 @@ from ngbuild.engine.step import Step
 from ngbuild.engine.upkeep import parse_size
 from ngbuild.errors import BuildError, PipelineError, choose
 
-_SETTINGS = ("l1", "l2", "features", "spare_adders", "glibc")
+_UNITS = ("spare_adders", "half_width")
+_SETTINGS = ("l1", "l2", "features", *_UNITS, "glibc")
 _CACHE_SIZES = range(4 * KIB, KIB**3 + 1)
 
 
@@ -40,14 +41,13 @@ class Cpu(KernelBackend):
         target = resolve(self.name)
         if "features" in given:
             target = extended(target, given.pop("features").replace(",", " ").split())
-        if (key := "spare_adders") in given:
-            target = replace(target, spare_adders=truth_of(key, given.pop(key)))
-            if target.spare_adders and not target.has("avx512f"):
-                raise PipelineError("spare_adders needs the 32 registers of x86-64-v4")
+        units: dict[str, Any] = {x: truth_of(x, given.pop(x)) for x in _UNITS if x in given}
+        if (wanted := [key for key in units if units[key]]) and not target.has("avx512f"):
+            raise PipelineError(f"{wanted[0]} needs the 32 registers of x86-64-v4")
         caches: dict[str, Any] = {key: parse_size(text) for key, text in given.items()}
         if wrong := [key for key, size in caches.items() if size not in _CACHE_SIZES]:
             raise PipelineError(f"{wrong[0]} is a size in bytes, from 4K to 1G")
-        self._target = replace(target, **caches)
+        self._target = replace(target, **units, **caches)
 
     @property
     def description(self) -> CpuTarget:

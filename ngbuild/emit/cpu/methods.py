@@ -5,11 +5,13 @@ from typing import Protocol
 from ngbuild.dims import LONGEST, ceil_div
 from ngbuild.ir import DType
 from ngbuild.ir.ops.narrow import RUNS, STORAGE, equal_parts
+from ngbuild.ir.ops.paired import DENSE_FLOAT32, PAIRED_FLOAT32
 
 SIDE = 16  # the rows of one of AMX's tiles, and the most words in each
 BLOCK = 2 * SIDE
 PAIRED_VECTORS = 2  # in a row of a panel; a pair holds two such rows in registers
-_PAIRED_DEPTH, _PAIRED_COLUMNS = 128, 256  # a smaller product does not repay its corrections
+# The depth and columns of the smallest product that repays its corrections.
+_SMALLEST_PAIRED = {PAIRED_FLOAT32: (128, 256), DENSE_FLOAT32: (64, 96)}
 
 
 class Features(Protocol):
@@ -19,11 +21,22 @@ class Features(Protocol):
     def vector_bytes(self) -> int: ...
     @property
     def spare_adders(self) -> bool: ...
+    @property
+    def half_width(self) -> bool: ...
     def has(self, feature: str) -> bool: ...
 
 
-def repays_pairs(target: Features, depth: int, columns: int) -> bool:
-    return target.spare_adders and depth >= _PAIRED_DEPTH and columns >= _PAIRED_COLUMNS
+def paired_method(target: Features, depth: int, columns: int) -> str | None:
+    """For a float32 product, if pairs are quicker."""
+    method = DENSE_FLOAT32 if target.half_width else PAIRED_FLOAT32
+    least_depth, fewest_columns = _SMALLEST_PAIRED[method]
+    is_large = depth >= least_depth and columns >= fewest_columns
+    return method if target.spare_adders and is_large else None
+
+
+def pairs_integers(target: Features, depth: int, columns: int) -> bool:
+    """Not at half width, as no addition of 16-bit numbers can broadcast its operand."""
+    return paired_method(target, depth, columns) == PAIRED_FLOAT32
 
 
 def paired_width(target: Features) -> int:

@@ -231,9 +231,10 @@ class _Function:
             case ir.Compute(Register() as result, op, operands, detail):
                 registers = [x for x in operands if isinstance(x, Register)]
                 names[result] = self.compute(result, op, registers, detail)
-            case ir.Load(result, pointer):
+            case ir.Load(result, pointer, is_apart):
                 type = _vector(_stored(result.dtype), result.lanes)
-                name = self.emit(f"load {type}, {self.address(pointer)}")
+                load = "load volatile" if is_apart else "load"
+                name = self.emit(f"{load} {type}, {self.address(pointer)}")
                 if result.dtype is DType.BOOL:
                     name = self.emit(f"icmp ne {type} {name}, zeroinitializer")
                 names[result] = name
@@ -247,6 +248,9 @@ class _Function:
             case ir.Prefetch(pointer):
                 self.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
                 add(f"  call void @llvm.prefetch.p0({self.typed(pointer)}, i32 0, i32 2, i32 1)")
+            case ir.Hold(value):
+                self.declarations["declare void @llvm.fake.use(...)"] = None
+                add(f"  call void (...) @llvm.fake.use({self.typed(value)})")
             case ir.Read(result, accumulator):
                 names[result] = self.emit(f"load {_type(result)}, ptr {names[accumulator]}")
             case ir.Write(accumulator, value):

@@ -16,11 +16,11 @@ from ngbuild.emit.cpu.target import CpuTarget
 from ngbuild.emit.loop import Builder, Index, Kernel, Pointer
 from ngbuild.ir import DType
 from ngbuild.ir.ops.narrow import STORAGE
-from ngbuild.ir.ops.paired import PAIRED_FLOAT32, is_paired
+from ngbuild.ir.ops.paired import FLOAT_METHODS, is_paired
 
 FLOAT32 = "float32"
 OPERAND_BYTES = 1 << 15  # that arithmetic takes; its results go in the second half
-_DEPTH, _REPEATS = 32, 10_000
+_DEPTH, _REPEATS = 48, 7_000
 _LINE, _AHEAD = 16, 1024  # words
 
 
@@ -31,7 +31,7 @@ class Probe(NamedTuple):
 
 def arithmetic(target: CpuTarget, method: str) -> Probe:
     """The inner loop of a product by `method`, with its operands in the L1 cache."""
-    if method in (FLOAT32, PAIRED_FLOAT32):
+    if method in (FLOAT32, *FLOAT_METHODS):
         return _probe(partial(_on_vectors, target, method), 2)
     on = _on_tiles if uses_tiles(target, method) else _on_vectors
     products = 3 if STORAGE[method][1] == 2 else 1
@@ -72,7 +72,7 @@ def _on_vectors(target: CpuTarget, method: str, builder: Builder, words: Pointer
         partial(multiply_words, target, element_of(target, method)) if is_narrow else multiply_add
     )
     operands = words if is_narrow else builder.view(words, sums)
-    tile = PairedTile(builder, sums, height, width, target.lanes, step)
+    tile = PairedTile(method, builder, sums, height, width, target.lanes, step)
     for _ in builder.loop(0, _REPEATS):
         rows = [builder.advance(operands, row * _DEPTH) for row in range(height)]
         (tile.multiply_by_pairs if by_pairs else tile.multiply)(rows, operands, _DEPTH)

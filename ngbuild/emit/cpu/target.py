@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ngbuild.errors import PipelineError, choose
 
 KIB = 1024
+_ZEN4, _ZEN5 = 25, 26  # AMD's families; Zen 3 shares the first, but has no AVX-512
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,8 @@ class CpuTarget:
     registers: int  # vector registers
     l1: int  # bytes of data cache per core
     l2: int
-    spare_adders: bool = False  # two, which work on whole vectors beside the two multipliers
+    spare_adders: bool = False  # two, which work beside the two multipliers
+    half_width: bool = False  # each of those units takes two cycles for a vector
     # Extensions that schedules use as if they were there, each instruction in plain operations.
     spelled: tuple[str, ...] = ()
 
@@ -106,7 +108,8 @@ def resolve(name: str) -> CpuTarget:
     for target in reversed(TARGETS.values()):
         if target.triple.startswith(f"{machine}-") and not missing_features(target):
             best = extended(target, _usable_features().intersection(_offered(target)))
-            best = replace(best, spare_adders=best.has("avx512f") and _is_zen5())
+            if best.has("avx512f") and (family := _amd_family()) in (_ZEN4, _ZEN5):
+                best = replace(best, spare_adders=True, half_width=family == _ZEN4)
             return replace(best, l1=_cache_size(1) or best.l1, l2=_cache_size(2) or best.l2)
     raise PipelineError(
         f"the target cpu needs Linux on x86-64-v2 or aarch64, and this is {sys.platform} on "
@@ -131,8 +134,9 @@ def _usable_features() -> set[str]:
     return flags - tiles if tiles and not _may_use_tiles() else flags
 
 
-def _is_zen5() -> bool:
-    return bool(re.search(r"AuthenticAMD\ncpu family\s*: 26\n", Path("/proc/cpuinfo").read_text()))
+def _amd_family() -> int | None:
+    found = re.search(r"AuthenticAMD\ncpu family\s*: (\d+)", Path("/proc/cpuinfo").read_text())
+    return int(found[1]) if found else None
 
 
 @cache

@@ -95,13 +95,17 @@ class Builder:
         lanes = range(offset.lanes)
         return self.join([self._load(self.advance(pointer, offset, lane), 1) for lane in lanes])
 
+    def load_apart(self, pointer: Pointer, offset: IndexLike) -> Register:
+        """Read one element, even if another load has it in a register already."""
+        return self._load(self.advance(pointer, offset), 1, is_apart=True)
+
     def remember(self, pointer: Pointer, offset: Index, elements: Register) -> None:
         """Answer later loads of read-only memory with elements that are at hand already."""
         self.known[pointer, offset] = elements
 
-    def _load(self, pointer: Pointer, lanes: int) -> Register:
+    def _load(self, pointer: Pointer, lanes: int, is_apart: bool = False) -> Register:
         result = self._register(pointer.dtype, lanes)
-        self._block.append(ir.Load(result, pointer))
+        self._block.append(ir.Load(result, pointer, is_apart))
         return result
 
     def store(self, pointer: Pointer, offset: IndexLike, value: Register) -> None:
@@ -153,6 +157,9 @@ class Builder:
 
     def instruction(self, name: str, *operands: Register | Pointer | int) -> None:
         self._block.append(ir.Instruction(name, operands))
+
+    def hold(self, *values: Register) -> None:
+        self._block.extend(map(ir.Hold, values))
 
     def join(self, scalars: Sequence[Register]) -> Register:
         if len(scalars) == 1:

@@ -164,6 +164,7 @@ class Load:
 
     result: Register
     pointer: Pointer
+    is_apart: bool = False  # from equal loads, so that it can become an operand of its one user
 
 
 @dataclass(eq=False, slots=True)
@@ -177,6 +178,13 @@ class Prefetch:
     """Ask for a cache line that will be read a while later. Any address is allowed."""
 
     pointer: Pointer
+
+
+@dataclass(eq=False, slots=True)
+class Hold:
+    """Keep a value in its register until here, on a CPU. It takes no instruction."""
+
+    value: Register
 
 
 @dataclass(eq=False, slots=True)
@@ -221,8 +229,8 @@ class Barrier:
 
 
 Statement = (
-    Compute | Instruction | Load | Store | Prefetch | Read | Write | Report | Loop | If | Barrier
-)
+    Compute | Instruction | Load | Store | Prefetch | Hold | Read | Write | Report | Loop | If
+) | Barrier
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,7 @@ def _panels(matrices: Array, *, method: str, width: int) -> Array | tuple[Array,
             into[:, : part.shape[1]] = by_word.swapaxes(1, 2)
         if is_paired(method):
             corrections = factors[2][panel]
-            corrections[:] = integer_corrections(panels[matrix, panel, 0], len(corrections))
+            corrections[:] = integer_corrections(panels[matrix, panel, 0], len(corrections), method)
     return (panels, *factors) if factors else panels
 
 

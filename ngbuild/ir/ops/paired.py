@@ -3,8 +3,9 @@
     x0 * w0 + x1 * w1 = (x0 + w1) * (x1 + w0) - x0 * x1 - w0 * w1
 
 The last two terms each belong to one operand, so they are summed once, as the *correction* of a row
-or of a column. Of every four elements of the depth, the first two go that way. Pairing more would
-give a core more instructions than it can issue.
+or of a column. Of each *period* of the depth, the first two elements go that way. A period of three
+keeps multipliers and adders equally busy, but only a core that takes two cycles for a vector can
+issue that many instructions. Others take four.
 
 Integers stay exact. Floats lose about a bit, provided that both operands have one size. Every
 second pair of floats takes differences, so that terms of one sign cancel and do not pile up.
@@ -18,9 +19,7 @@ from ngbuild.ir.graph import Value, apply
 from ngbuild.ir.op import OPS, Access, Kind, Op, require
 from ngbuild.ir.types import Array, DType, TensorType
 
-PAIRED_FLOAT32 = "paired_float32"
-PERIOD = 4  # of the depth, from one pair to the next
-TURN = 2 * PERIOD  # what whole turns leave of the depth is not paired
+PAIRED_FLOAT32, DENSE_FLOAT32 = FLOAT_METHODS = "paired_float32", "paired_dense_float32"
 SIZES = 2.0**-40, 2.0**40  # between these, no square comes near the ends of float32's range
 _SPREAD = 16  # by which a row or column of a panel may be larger or smaller than is usual
 
@@ -29,16 +28,29 @@ def is_paired(method: str) -> bool:
     return method.startswith("paired_")
 
 
-def integer_corrections(panel: Array, runs: int) -> Array:
+def period_of(method: str) -> int:
+    return 3 if method == DENSE_FLOAT32 else 4
+
+
+def turn_of(method: str) -> int:
+    """A sum and a difference. What whole turns leave of the depth is not paired."""
+    return 2 * period_of(method)
+
+
+def integer_corrections(panel: Array, runs: int, method: str) -> Array:
     """From [word, column, half] to [run, column]. They wrap, as the sums do."""
-    by_run = panel.reshape(runs, -1, *panel.shape[1:])
-    paired = by_run[:, : by_run.shape[1] // TURN * TURN]
-    terms = paired[:, ::PERIOD].astype(np.int32) * paired[:, 1::PERIOD]
+    by_run, period, turn = (
+        panel.reshape(runs, -1, *panel.shape[1:]),
+        period_of(method),
+        turn_of(method),
+    )
+    paired = by_run[:, : by_run.shape[1] // turn * turn]
+    terms = paired[:, ::period].astype(np.int32) * paired[:, 1::period]
     corrections: Array = -terms.sum(1, np.int32).sum(-1, np.int32)
     return corrections
 
 
-def _corrections_type(panels: TensorType) -> tuple[TensorType, TensorType]:
+def _corrections_type(panels: TensorType, *, method: str) -> tuple[TensorType, TensorType]:
     """The correction of each column, and the usual magnitude of a weight.
 
     NaN marks a panel that must go the plain way. It has a zero, which ignores its input exactly,
@@ -46,17 +58,18 @@ def _corrections_type(panels: TensorType) -> tuple[TensorType, TensorType]:
     The usual magnitude is NaN if no panel suits, or if scaling rows to it could overflow a product.
     """
     require(panels.rank == 3 and panels.dtype.is_float, "it takes one matrix of float panels")
+    require(method in FLOAT_METHODS, f"it cannot take the method {method}")
     return TensorType(DType.F32, panels.shape[::2]), TensorType(DType.F32, ())
 
 
-def _corrections(panels: Array) -> tuple[Array, Array]:
+def _corrections(panels: Array, *, method: str) -> tuple[Array, Array]:
     """One panel at a time, to save memory. Sums down columns have one order on every machine."""
-    count, depth, width = panels.shape
+    (count, depth, width), period, turn = panels.shape, period_of(method), turn_of(method)
     corrections, sizes = np.zeros((count, width), np.float32), np.zeros((count, 3))
     for number, stored in enumerate(panels):
         panel = np.ascontiguousarray(stored, np.float32)
-        turns, magnitudes = panel[: depth // TURN * TURN].reshape(-1, TURN, width), abs(panel)
-        terms = turns[:, PERIOD] * turns[:, PERIOD + 1] - turns[:, 0] * turns[:, 1]
+        turns, magnitudes = panel[: depth // turn * turn].reshape(-1, turn, width), abs(panel)
+        terms = turns[:, period] * turns[:, period + 1] - turns[:, 0] * turns[:, 1]
         corrections[number] = terms.sum(0, np.float64)
         lines = np.concatenate([magnitudes.mean(0), magnitudes.T.copy().mean(0)])
         sizes[number] = lines.min() * magnitudes.all(), np.sort(lines)[len(lines) // 2], lines.max()
@@ -71,8 +84,10 @@ def _matmul_type(
     a: TensorType, panels: TensorType, *corrections: TensorType, method: str, columns: int
 ) -> Any:
     """A `packed_matmul`, with the results of `pair_corrections`."""
-    require(method == PAIRED_FLOAT32 and a.dtype is DType.F32, "it multiplies float32")
-    require(corrections == _corrections_type(panels), "the corrections misfit the panels")
+    require(a.dtype is DType.F32, "it multiplies float32")
+    require(
+        corrections == _corrections_type(panels, method=method), "the corrections misfit the panels"
+    )
     return OPS["packed_matmul"].infer(a, panels, columns=columns)
 
 

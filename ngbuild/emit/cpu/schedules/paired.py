@@ -19,7 +19,7 @@ from ngbuild.emit.loop import Index, Pointer, Register
 from ngbuild.emit.loop.index import unflatten
 from ngbuild.emit.maths.floats import FRACTION_BITS, bits_of, from_exponent
 from ngbuild.ir import DType, Node
-from ngbuild.ir.ops.paired import SIZES, TURN
+from ngbuild.ir.ops.paired import SIZES, turn_of
 
 _SKEW = 16  # elements between rows, so that they fall in different cache sets
 
@@ -29,10 +29,9 @@ def matmul(body: Body, node: Node, target: CpuTarget) -> None:
 
 
 class _Paired(Product):
-    grain = TURN
-
     def __init__(self, body: Body, node: Node, target: CpuTarget) -> None:
         self.body, (self.a, _, *corrections) = body, node.operands
+        self.method, self.grain = node["method"], turn_of(node["method"])
         self.by_column, self.usual = (body.inputs[x] for x in corrections)
         rows, depth = math.prod(self.a.shape[:-1]), self.a.shape[-1]
         super().__init__(body, node, target, Problem(rows, depth, self._scaled_row, self._deliver))
@@ -67,7 +66,7 @@ class _Paired(Product):
         scale = suits.select(from_exponent(bits_of(ratio) >> FRACTION_BITS[DType.F32]), 1)
         for i in vectors(builder, depth, self.lanes):
             builder.store(copy, i, builder.load(copy, i) * scale)
-        correction = row_correction(builder, copy, depth, self.lanes, multiply_add)
+        correction = row_correction(builder, self.method, copy, depth, self.lanes, multiply_add)
         builder.store(self.by_row, row, suits.select(correction, math.nan))
         builder.store(self.factors, row, 1 / scale)
 
@@ -75,7 +74,7 @@ class _Paired(Product):
         if spot.height < LOWEST:
             return super()._multiply(spot, stage, turn)
         builder, load, start = self.builder, self.builder.load, spot.panel * self.width
-        tile = PairedTile(builder, self.dtype, spot.height, self.width, self.lanes)
+        tile = PairedTile(self.method, builder, self.dtype, spot.height, self.width, self.lanes)
         rows = [spot.row + i for i in range(spot.height)]
         total = sum((load(self.by_row, row) for row in rows), load(self.by_column, start))
         with builder.when(total.eq(total)):

@@ -13,6 +13,7 @@ from ngbuild.emit.loop import Builder, Index, IndexLike, Pointer, Register
 from ngbuild.ir import DType
 
 _UNROLL = 4
+_MANY_SUMS = 14  # two steps of so many hide the loop, and more would only take longer to compile
 _CHAINS = 8  # two FMA pipes, each four cycles deep, need this many independent sums
 TALLEST = 8  # more rows would run out of registers for their addresses
 _LINE = 64
@@ -153,10 +154,12 @@ class Tile:
         self._multiply_add = step
         self.builder, self.width, self.columns = builder, width, columns_of(width, lanes)
         # A low tile keeps several sets of sums, and the steps of the product take turns on them.
-        sets = min(_UNROLL, max(1, _CHAINS // (height * len(self.columns))))
+        sums = height * len(self.columns)
+        sets = min(_UNROLL, max(1, _CHAINS // sums))
         # LLVM would reassociate an integer sum's steps, until they no longer fit the registers.
         # The lowest tiles only stream their weights, which longer turns do faster.
-        self._unroll = max(_UNROLL, 2 * sets) if dtype.is_float else sets
+        steps = 2 if sums >= _MANY_SUMS else max(_UNROLL, 2 * sets)
+        self._unroll = steps if dtype.is_float else sets
         zeros = [builder.constant(0, dtype, column.lanes) for column in self.columns]
         self._sets = [
             [[builder.accumulator(zero) for zero in zeros] for _ in range(height)]
@@ -203,9 +206,14 @@ class Tile:
         load = self.builder.load
         factors = [load(panel, k * self.width + column) for column in self.columns]
         for row, sums in zip(rows, self._sets[turn % len(self._sets)], strict=True):
-            element = load(row, k * stride)
+            element = self._element(row, k * stride)
             for factor, total in zip(factors, sums, strict=True):
-                total.set(self._multiply_add(element, factor, total.get()))
+                total.set(self._multiply_add(element(), factor, total.get()))
+
+    def _element(self, row: Pointer, offset: Index) -> Callable[[], Register]:
+        """Gives an element of a row, for each vector of the panel in turn."""
+        loaded = self.builder.load(row, offset)
+        return lambda: loaded
 
     def results(self) -> list[list[Register]]:
         """The sums, by row and then by vector."""

@@ -12,13 +12,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ngbuild.dims import ceil_div, is_open, typical
-from ngbuild.emit.cpu.methods import PAIRED_VECTORS, Features, paired_width, repays_pairs
+from ngbuild.emit.cpu.methods import PAIRED_VECTORS, Features, paired_method, paired_width
 from ngbuild.emit.cpu.passes.pack import shallow, skinny, tied, warm, winograd
 from ngbuild.emit.cpu.passes.pack.narrow import Narrow, as_halves, as_product
 from ngbuild.ir import DType, Module, Node, Value, build
 from ngbuild.ir.graph import apply, apply_multi
 from ngbuild.ir.ops.packed import to_panels
-from ngbuild.ir.ops.paired import PAIRED_FLOAT32
 from ngbuild.ir.rewrite import Replacement, rewrite
 from ngbuild.passes.analysis import Statics
 from ngbuild.passes.lower import conv_forms
@@ -73,25 +72,25 @@ class Pack:
         packed = module.map(lambda graph: simplify(tied.look_up_in_panels(rewrite(graph, rule))))
         return packed.map(lambda graph: warm.mark_warm_products(graph, self.target.l2))
 
-    def _may_pair(self, weights: Value) -> bool:
-        is_matrix = weights.dtype is DType.F32 and weights.rank == 2
-        return self.winograd and is_matrix and repays_pairs(self.target, *weights.shape)
+    def _paired_method(self, weights: Value) -> str | None:
+        may = self.winograd and weights.dtype is DType.F32 and weights.rank == 2
+        return paired_method(self.target, *weights.shape) if may else None
 
     def _strided_by_pairs(self, node: Node) -> Value | None:
         """Pairs copy their rows anyway, so a 1x1 convolution's strides cost them nothing."""
         may = node.op.name == "conv" and self.target.spare_adders
         operands = as_product(node, node.operands[0]) if may else None
-        return build.matmul(*operands) if operands and self._may_pair(operands[1]) else None
+        return build.matmul(*operands) if operands and self._paired_method(operands[1]) else None
 
     def _matmul(self, node: Node, is_static: bool) -> Value:
         a, b = node.operands
-        if not (is_static and self._may_pair(b)):
+        if not (method := is_static and self._paired_method(b)):
             return apply("packed_matmul", a, self._panels(b), columns=b.shape[-1])
         panels = self._panels(b, paired_width(self.target))
         if typical(math.prod(a.shape[:-1])) < _FEW_ROWS:
             return apply("packed_matmul", a, panels, columns=b.shape[-1])
-        operands = a, panels, *apply_multi("pair_corrections", panels)
-        return apply("paired_matmul", *operands, method=PAIRED_FLOAT32, columns=b.shape[-1])
+        operands = a, panels, *apply_multi("pair_corrections", panels, method=method)
+        return apply("paired_matmul", *operands, method=method, columns=b.shape[-1])
 
     def _conv(self, node: Node, is_static: bool) -> Value | None:
         x, filters = node.operands
@@ -133,8 +132,9 @@ class Pack:
         return to_panels(stored, width or self._width(matrix))
 
     def _width(self, matrix: Value) -> int:
-        # Where pairs apply, plain products of floats also do best with their taller tiles.
-        usual = PAIRED_VECTORS if self.target.spare_adders else None
+        # On Zen 5, plain products of floats also do best with the taller tiles of pairs.
+        is_taller = self.target.spare_adders and not self.target.half_width
+        usual = PAIRED_VECTORS if is_taller else None
         return self._width_for(matrix.shape[-1], matrix.dtype.itemsize, usual)
 
     def _width_for(self, columns: int, itemsize: int = 4, usual: int | None = None) -> int:

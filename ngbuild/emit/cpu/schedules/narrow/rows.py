@@ -277,13 +277,16 @@ class PairSifter(Sifter):
         self, builder: Builder, target: CpuTarget, method: str, depth: int, rows: Length
     ) -> None:
         super().__init__(builder, target, method, depth, rows)
+        self.method = method
         self.corrections = builder.scratch(DType.I32, rows * self.runs, shared=True)
 
     def conclude(self, row: Index, words: Pointer, pitch: Length) -> None:
         builder, step = self.builder, partial(dots.dot2, self.target)
         for run in builder.loop(0, self.runs):
             own = builder.advance(words, run * pitch)
-            correction = row_correction(builder, own, self.run // 2, self.target.lanes, step)
+            correction = row_correction(
+                builder, self.method, own, self.run // 2, self.target.lanes, step
+            )
             builder.store(self.corrections, row * self.runs + run, correction)
 
     def correction(self, row: Index, run: IndexLike) -> Register:

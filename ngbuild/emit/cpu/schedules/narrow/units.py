@@ -131,7 +131,7 @@ class OnVectors(Blocks):
         form = self.builder, narrower.sums, height, self.panels.width, self.target.lanes, step
         if not isinstance(narrower, PairSifter) or height < LOWEST:
             return Tile(*form)
-        tile, corrections = PairedTile(*form), image.node.operands[2]
+        tile, corrections = PairedTile(image.node["method"], *form), image.node.operands[2]
         tile.correct(
             [narrower.correction(block.row + row + i, run) for i in range(height)],
             [image.body.read(corrections, (block.panel, run, column)) for column in tile.columns],
