@@ -10,6 +10,7 @@ class PlanMemory(Work):
     """The last pass for native code: from a module to a plan, kernels and a weights program."""
 
     def run(self, call: Call) -> None:
+        from ngbuild.dims import typical
         from ngbuild.ir.serial import dump_graph, load_module
         from ngbuild.passes.memory.planner import plan_memory
 
@@ -18,8 +19,9 @@ class PlanMemory(Work):
         plan, kernels = plan_memory(module)
         call.write("plan", plan.dump())
         call.write("program", dump_graph(module.weights_program))
-        for digest, body in kernels.items():
-            call.write(f"kernel/{digest}", dump_graph(body))
+        # They are compiled in this order. The simple ones go last, so that workers end together.
+        for digest in sorted(kernels, key=lambda x: -typical(plan.kernels[x].flops)):
+            call.write(f"kernel/{digest}", dump_graph(kernels[digest]))
 
 
 class PackWeights(Work):

@@ -155,7 +155,7 @@ def test_integers_cannot_overflow_their_halves(precision):
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_strided_convolution_of_one_tap_at_open_sizes(precision):
-    e = OpenExample(symbols={9: dims.symbol(0, 0, dims.LONGEST, 9)})
+    e = OpenExample(symbols={9: dims.symbol(0, 0, dims.LONGEST, 99)})
     filters = e.weight(1, 1, 2 * DEPTH, COLUMNS)
     module = e.module(build.conv(e.input(1, 9, 8, 2 * DEPTH), filters, strides=(2, 2)))
     fused = run_passes(module, target=PAIRS, precision=precision)

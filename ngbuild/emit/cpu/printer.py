@@ -22,6 +22,7 @@ from ngbuild.ir import DType, Literal
 _ATTRIBUTES = 'nounwind "no-builtins" "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 _FRAME = "{ ptr, ptr, i64, i64, i64 }"  # shared and local scratch; a fault, its value and size
 _PASSED_ON = "ptr %frame, i64 %task"
+_SAME_POINTER = "@llvm.strip.invariant.group.p0"  # alias analysis sees through it, but no loop pass
 
 # Per op: the instruction for floats, signed integers, and unsigned ones or bools.
 _BINARY = {
@@ -134,6 +135,12 @@ def _conversion(source: DType, target: DType) -> str:
     return "trunc" if source.bits > target.bits else "bitcast"
 
 
+def _has_loop(statement: ir.Statement) -> bool:
+    if isinstance(statement, ir.If):
+        return any(map(_has_loop, statement.body))
+    return isinstance(statement, ir.Loop)
+
+
 class _Function:
     """Prints one phase. Values are numbered as they appear, so equal code gives equal text."""
 
@@ -210,8 +217,18 @@ class _Function:
         return name
 
     def block(self, statements: list[ir.Statement]) -> None:
-        for statement in statements:
+        last_loop = max((n for n, x in enumerate(statements) if _has_loop(x)), default=0)
+        for number, statement in enumerate(statements):
             self.statement(statement)
+            match statement:
+                case ir.Compute(pointer, "advance", (_, offset)) if number < last_loop:
+                    if self.names[offset].startswith("%"):  # a constant joins the instruction
+                        self.hide_origin(pointer)
+
+    def hide_origin(self, pointer: Register | Pointer) -> None:
+        """LLVM would trace a loop's addresses through all loops around it, slowly and in vain."""
+        self.declarations[f"declare ptr {_SAME_POINTER}(ptr)"] = None
+        self.names[pointer] = self.emit(f"call ptr {_SAME_POINTER}({self.typed(pointer)})")
 
     def statement(self, statement: ir.Statement) -> None:
         names, add = self.names, self.lines.append

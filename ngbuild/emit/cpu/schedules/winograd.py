@@ -205,12 +205,12 @@ class _Winograd:
             rest = width % self.tile
             return rest != 0 and max(1, lowest(rest)) <= column
 
-        for j in range(side):
+        for j in builder.loop(0, side):
             for i, result in enumerate(transformed([point(i, j) for i in range(side)])):
                 builder.store(products, point(i, j), result)
         for row in builder.loop(0, builder.minimum(self.tile, height - down * self.tile)):
-            for j, result in enumerate(transformed([point(row, j) for j in range(side)])):
-                column = across * self.tile + j
-                is_real = inside(builder, [column], [width], [may_overhang(j)])
+            for k, result in enumerate(transformed([point(row, k) for k in range(side)])):
+                column = across * self.tile + k
+                is_real = inside(builder, [column], [width], [may_overhang(k)])
                 with builder.when(is_real) if is_real else contextlib.nullcontext():
                     self.body.finish((image, down * self.tile + row, column, channel), result)

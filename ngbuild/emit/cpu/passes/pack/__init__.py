@@ -25,6 +25,7 @@ from ngbuild.passes.optimise.simplify import simplify
 
 # With fewer channels than this, finding each tap's pixel costs about as much as multiplying it.
 _FEW_CHANNELS = 16
+_MUCH_WORK = 1 << 23  # multiplications; with fewer, pairs save less than it costs to compile them
 _FEW_ROWS = 16  # with fewer, a product waits for its weights and not for its arithmetic
 
 
@@ -78,7 +79,8 @@ class Pack:
 
     def _strided_by_pairs(self, node: Node) -> Value | None:
         """Pairs copy their rows anyway, so a 1x1 convolution's strides cost them nothing."""
-        may = node.op.name == "conv" and self.target.spare_adders
+        is_large = typical(node.result.type.size * node.operands[0].shape[-1]) >= _MUCH_WORK
+        may = node.op.name == "conv" and self.target.spare_adders and is_large
         operands = as_product(node, node.operands[0]) if may else None
         return build.matmul(*operands) if operands and self._paired_method(operands[1]) else None
 
