@@ -27,8 +27,8 @@ from ngbuild.errors import BuildError, NgbuildError, without_secrets
 
 _BOOT = (
     "import gc, sys; gc.disable()\n"  # until its libraries are loaded
-    "requests, replies, preload, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]\n"
-    "from ngbuild.engine.worker import serve; serve(int(requests), int(replies), preload)"
+    "requests, replies, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]\n"
+    "from ngbuild.engine.worker import serve; serve(int(requests), int(replies))"
 )
 # Fresh pages cost more than most of what is done with them, so malloc keeps what numpy frees.
 _MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
@@ -68,7 +68,7 @@ def error_named(name: str, message: str) -> NgbuildError:
 
 
 class _Worker:
-    def __init__(self, private: bool, preload: str = "") -> None:
+    def __init__(self, private: bool) -> None:
         import tempfile
 
         self.served = 0
@@ -84,7 +84,7 @@ class _Worker:
         self._path = _import_path()
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, str(their_in), str(their_out), preload, *self._path],
+                [sys.executable, "-c", _BOOT, str(their_in), str(their_out), *self._path],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -106,16 +106,20 @@ class _Worker:
         """Whether it would import what this process would."""
         return self.is_alive() and self._path == _import_path()
 
+    def tell(self, request: dict[str, Any]) -> None:
+        unsent = json.dumps(request).encode() + b"\n"
+        with suppress(BrokenPipeError):
+            while unsent:
+                unsent = unsent[self._requests.write(unsent) :]
+
     def ask(self, request: dict[str, Any]) -> tuple[dict[str, Any], str]:
         """Return the reply, and what the worker printed meanwhile."""
         if (environment := dict(os.environ)) != self._environment:
             self._environment = environment
             request = {**request, "environment": environment}
         self.served += 1
-        unsent, reply = json.dumps(request).encode() + b"\n", bytearray()
-        with suppress(BrokenPipeError):
-            while unsent:
-                unsent = unsent[self._requests.write(unsent) :]
+        self.tell(request)
+        reply = bytearray()
         while not reply.endswith(b"\n") and (chunk := self._replies.read(1 << 16)):
             reply += chunk
         self._log.seek(0)
@@ -249,9 +253,10 @@ class Pool:
 
 
 def warm(module: str) -> None:
-    """Have a first worker import a module, which a build is likely to need soon."""
-    if not _everyone:
-        _idle.append(_Worker(private=False, preload=module))
+    """Have an idle worker, or a first one, import a module that a build is likely to need soon."""
+    if worker := _take(_idle) if _everyone else _Worker(private=False):
+        worker.tell({"preload": module})
+        _idle.append(worker)
 
 
 def _take(idle: list[_Worker]) -> _Worker | None:

@@ -57,7 +57,7 @@ class _Loader(machinery.SourceFileLoader):
         return not is_installed(self.path) and not self.path.startswith(_STANDARD_LIBRARY)
 
 
-def serve(requests_descriptor: int, replies_descriptor: int, preload: str) -> None:
+def serve(requests_descriptor: int, replies_descriptor: int) -> None:
     loaders = [
         (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
         (_Loader, machinery.SOURCE_SUFFIXES),
@@ -74,12 +74,14 @@ def serve(requests_descriptor: int, replies_descriptor: int, preload: str) -> No
     os.register_at_fork(after_in_child=lambda: os.dup2(2, replies_descriptor))
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests_descriptor, requests), daemon=True).start()
-    _load(preload)
     gc.freeze()
     gc.enable()
     with open(replies_descriptor, "w") as replies:
         while True:
-            reply = _answer(request := json.loads(requests.get()))
+            if "preload" in (request := json.loads(requests.get())):
+                _load(request["preload"])
+                continue
+            reply = _answer(request)
             sys.stdout.flush()
             print(json.dumps(reply), file=replies, flush=True)
             if "outputs" in reply:
@@ -89,8 +91,13 @@ def serve(requests_descriptor: int, replies_descriptor: int, preload: str) -> No
 
 
 def _load(module: str) -> None:
-    with suppress(Exception):  # the action that needs it will say what is wrong
-        import_module(module)
+    """What it makes lives as long as the process, so the collector need never look at it."""
+    if module not in sys.modules:
+        gc.disable()
+        with suppress(Exception):  # the action that needs it will say what is wrong
+            import_module(module)
+        gc.freeze()
+        gc.enable()
 
 
 def _listen(descriptor: int, requests: queue.SimpleQueue[bytes]) -> None:

@@ -11,6 +11,7 @@ from ngbuild.engine.pool import warm
 from ngbuild.engine.store import Store, default_root, name_of
 
 _MODULE = "ngbuild.emit.weights"  # which every import leads to
+_ONNX = "ngbuild.frontends.onnx"
 _MOST_WATCHED = 32
 
 
@@ -25,6 +26,8 @@ def watch(store: Store, path: Path) -> None:
     """Hear of a source's file that is about to be hashed."""
     if store.seems_new(path):
         warm(_MODULE)
+        if path.suffix.lower() == ".onnx":
+            warm(_ONNX)
         store.note("notes", _note(), list(dict.fromkeys([str(path), *_watched(store)])))
 
 
