@@ -71,9 +71,8 @@ def test_few_rows_and_the_option_keep_the_plain_product(method):
     assert short.weights_program.outputs[0].type in usual.weights_program.output_types
 
 
-def test_integers_pair_only_at_full_width():
-    assert methods(lowered(PAIRED_FLOAT32, precision="fast")) == {"paired_int16"}
-    assert methods(lowered(DENSE_FLOAT32, precision="fast")) == {"int16"}
+def test_integers_pair_alike_at_either_width(method):
+    assert methods(lowered(method, precision="fast")) == {"paired_int16"}
 
 
 @pytest.mark.parametrize(("half_width", "broadcasts"), [(False, 64), (True, 0)])

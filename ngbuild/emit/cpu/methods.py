@@ -11,7 +11,7 @@ SIDE = 16  # the rows of one of AMX's tiles, and the most words in each
 BLOCK = 2 * SIDE
 PAIRED_VECTORS = 2  # in a row of a panel; a pair holds two such rows in registers
 # The depth and columns of the smallest product that repays its corrections.
-_SMALLEST_PAIRED = {PAIRED_FLOAT32: (128, 256), DENSE_FLOAT32: (64, 96)}
+_SMALLEST_PAIRED, _SMALLEST_DENSE = (128, 256), (64, 96)
 
 
 class Features(Protocol):
@@ -26,17 +26,13 @@ class Features(Protocol):
     def has(self, feature: str) -> bool: ...
 
 
-def paired_method(target: Features, depth: int, columns: int) -> str | None:
-    """For a float32 product, if pairs are quicker."""
-    method = DENSE_FLOAT32 if target.half_width else PAIRED_FLOAT32
-    least_depth, fewest_columns = _SMALLEST_PAIRED[method]
-    is_large = depth >= least_depth and columns >= fewest_columns
-    return method if target.spare_adders and is_large else None
+def repays_pairs(target: Features, method: str, depth: int, columns: int) -> bool:
+    least_depth, fewest_columns = _SMALLEST_DENSE if method == DENSE_FLOAT32 else _SMALLEST_PAIRED
+    return target.spare_adders and depth >= least_depth and columns >= fewest_columns
 
 
-def pairs_integers(target: Features, depth: int, columns: int) -> bool:
-    """Not at half width, as no addition of 16-bit numbers can broadcast its operand."""
-    return paired_method(target, depth, columns) == PAIRED_FLOAT32
+def paired_float_method(target: Features) -> str:
+    return DENSE_FLOAT32 if target.half_width else PAIRED_FLOAT32
 
 
 def paired_width(target: Features) -> int:

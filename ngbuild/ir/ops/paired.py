@@ -5,7 +5,7 @@
 The last two terms each belong to one operand, so they are summed once, as the *correction* of a row
 or of a column. Of each *period* of the depth, the first two elements go that way. A period of three
 keeps multipliers and adders equally busy, but only a core that takes two cycles for a vector can
-issue that many instructions. Others take four.
+issue that many instructions, and only for floats. The rest take four.
 
 Integers stay exact. Floats lose about a bit, provided that both operands have one size. Every
 second pair of floats takes differences, so that terms of one sign cancel and do not pile up.

@@ -12,7 +12,13 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ngbuild.dims import ceil_div, is_open, typical
-from ngbuild.emit.cpu.methods import PAIRED_VECTORS, Features, paired_method, paired_width
+from ngbuild.emit.cpu.methods import (
+    PAIRED_VECTORS,
+    Features,
+    paired_float_method,
+    paired_width,
+    repays_pairs,
+)
 from ngbuild.emit.cpu.passes.pack import shallow, skinny, tied, warm, winograd
 from ngbuild.emit.cpu.passes.pack.narrow import Narrow, as_halves, as_product
 from ngbuild.ir import DType, Module, Node, Value, build
@@ -73,24 +79,25 @@ class Pack:
         packed = module.map(lambda graph: simplify(tied.look_up_in_panels(rewrite(graph, rule))))
         return packed.map(lambda graph: warm.mark_warm_products(graph, self.target.l2))
 
-    def _paired_method(self, weights: Value) -> str | None:
+    def _may_pair(self, weights: Value) -> bool:
         may = self.winograd and weights.dtype is DType.F32 and weights.rank == 2
-        return paired_method(self.target, *weights.shape) if may else None
+        return may and repays_pairs(self.target, paired_float_method(self.target), *weights.shape)
 
     def _strided_by_pairs(self, node: Node) -> Value | None:
         """Pairs copy their rows anyway, so a 1x1 convolution's strides cost them nothing."""
         is_large = typical(node.result.type.size * node.operands[0].shape[-1]) >= _MUCH_WORK
         may = node.op.name == "conv" and self.target.spare_adders and is_large
         operands = as_product(node, node.operands[0]) if may else None
-        return build.matmul(*operands) if operands and self._paired_method(operands[1]) else None
+        return build.matmul(*operands) if operands and self._may_pair(operands[1]) else None
 
     def _matmul(self, node: Node, is_static: bool) -> Value:
         a, b = node.operands
-        if not (method := is_static and self._paired_method(b)):
+        if not (is_static and self._may_pair(b)):
             return apply("packed_matmul", a, self._panels(b), columns=b.shape[-1])
         panels = self._panels(b, paired_width(self.target))
         if typical(math.prod(a.shape[:-1])) < _FEW_ROWS:
             return apply("packed_matmul", a, panels, columns=b.shape[-1])
+        method = paired_float_method(self.target)
         operands = a, panels, *apply_multi("pair_corrections", panels, method=method)
         return apply("paired_matmul", *operands, method=method, columns=b.shape[-1])
 

@@ -15,7 +15,7 @@ from ngbuild.emit.cpu.methods import (
     float_method,
     group_of,
     paired_width,
-    pairs_integers,
+    repays_pairs,
     uses_tiles,
 )
 from ngbuild.ir import DType, Node, Value, build
@@ -51,8 +51,9 @@ class Narrow:
             return self._conv(node, method, x, build.scalar(0, x.dtype))
         fits = terms in _SCALED_DEPTHS and columns >= _SCALED_COLUMNS and weights.rank == 2
         is_quickest = method != "bfloat16" or terms >= _DEEP
-        if fits and is_quickest and pairs_integers(self.target, terms, columns):
-            method = _PAIRED[self.precision]
+        paired = _PAIRED[self.precision]
+        if fits and is_quickest and repays_pairs(self.target, paired, terms, columns):
+            method = paired
         return self._matmul(method, x, weights) if fits or not is_scaled(method) else None
 
     def attention(self, node: Node) -> Value | None:
