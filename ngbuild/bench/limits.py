@@ -17,7 +17,8 @@ from ngbuild.emit.cpu.target import CpuTarget, with_features
 from ngbuild.runtime.manifest import Manifest
 from ngbuild.runtime.profile import Counter, Profile
 
-_TRIES = 5
+_FEWEST_TRIES = 5
+_SECONDS = 0.2  # for each limit, as a core can run at half its speed for a while
 _FOOTPRINTS = 1 << 20, 1 << 29
 _ORDINARY = 0x3C5A3C27  # as a float32, and as two bfloat16; zeros would draw less power
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
@@ -55,10 +56,17 @@ def measure_limits(manifest: Manifest, profile: Profile, threads: int) -> Limits
 
 
 def _rate(probe: probes.Probe, target: CpuTarget, size: int, threads: int) -> float:
-    """In billions a second, over all threads at once: the best of a few tries."""
+    """In billions a second, over all threads at once: the best of many tries."""
     from ngbuild.emit.cpu.llvm import in_this_process
 
-    start = Barrier(threads)
+    starts: list[float] = []
+    together = Barrier(threads, lambda: starts.append(time.perf_counter()))
+
+    def is_due() -> bool:
+        """Wait for the other threads, which all get the same answer."""
+        together.wait()
+        return len(starts) <= _FEWEST_TRIES or starts[-1] - starts[0] < _SECONDS
+
     with in_this_process(print_kernel(probe.kernel, "probe"), "probe", target) as address:
         _, local, _, function = (ctypes.c_uint64 * 4).from_address(address)
 
@@ -67,8 +75,7 @@ def _rate(probe: probes.Probe, target: CpuTarget, size: int, threads: int) -> fl
             words, scratch = (x.ctypes.data + -x.ctypes.data % 64 for x in buffers)
             arguments, frame = (ctypes.c_void_p * 1)(words), (ctypes.c_void_p * 5)(None, scratch)
             seconds = []
-            for _ in range(_TRIES):
-                start.wait()
+            while is_due():
                 before = time.perf_counter()
                 _Task(function)(arguments, frame, 0)
                 seconds.append(time.perf_counter() - before)

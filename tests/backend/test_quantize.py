@@ -13,6 +13,7 @@ from ngbuild.ir import DType, apply, build
 from ngbuild.ir.op import OPS
 from ngbuild.ir.ops.coded import WHOLE, block_counts
 from ngbuild.passes import OPTIMISATIONS
+from ngbuild.passes.memory.planner import plan_memory
 from tests.backend.building import as_model, load_built
 from tests.backend.compiling import HOST, load_fused, run_passes
 from tests.backend.open_axes import OpenExample, check_at_many_sizes
@@ -76,7 +77,7 @@ def test_unrounded_rows_keep_the_accuracy_of_float32(form, target):
     rows = coded_rows(e, 45, **FORMS[form])
     y = build.matmul(e.input(2, 4, rows.shape[1]), build.transpose(rows, (1, 0))) + e.weight(45)
     lowered = run_passes(e.module(y), target=target)
-    assert "blocked_matmul" in ops(lowered)
+    assert "blocked_matmul:int8x3" in {x.op for x in plan_memory(lowered)[0].kernels.values()}
     expected = e.interpret(e.module(y))
     assert_same(load_fused(lowered, e.weights, target)(*e.inputs), expected)
     assert_same(e.interpret(lowered), expected)

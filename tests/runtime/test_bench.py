@@ -19,6 +19,7 @@ from ngbuild.errors import ArtifactError, BenchError
 from ngbuild.ir import DType, Graph, TensorType, build
 from ngbuild.ir.graph import originating
 from ngbuild.ir.ops.narrow import STORAGE
+from ngbuild.ir.ops.paired import FLOAT_METHODS
 from ngbuild.passes.memory.work import work
 from ngbuild.runtime import load
 from ngbuild.runtime.manifest import Manifest
@@ -135,11 +136,10 @@ def test_bench_compares_with_a_peer(built, peer):
 
 
 def test_a_kernel_is_held_to_the_limit_of_its_own_arithmetic(tmp_path):
-    kernels = [
-        Counter("", f"narrow_matmul:{method}", "", (), 10**9, 0, seconds=1) for method in STORAGE
-    ]
+    methods = [*STORAGE, *FLOAT_METHODS, "int8x3"]
+    kernels = [Counter("", f"matmul:{x}", "", (), 10**9, 0, seconds=1) for x in methods]
     limits = measure_limits(Manifest.read(lookup(tmp_path)), Profile(tuple(kernels), (), 1), 1)
-    speeds = [limits.gflops_per_second[method] for method in STORAGE]
+    speeds = [limits.gflops_per_second[method] for method in methods]
     assert list(map(limits.share, kernels)) == pytest.approx([1 / speed for speed in speeds])
     assert all(0 < rate < 1e5 for rate in (*speeds, limits.gigabytes_per_second))
 

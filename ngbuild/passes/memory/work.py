@@ -20,9 +20,16 @@ def work(body: Graph) -> Work:
     op = "elementwise" if main.op.kind is Kind.ELEMENTWISE else main.op.name
     if op == "fusion":  # a product that is chained to a window
         op = "+".join(node.op.name for node in body.walk() if _rank(node) == 4 and node is not main)
-    op += f":{main['method']}" if "method" in main.attrs else ""  # its kind of arithmetic
+    op += _arithmetic(main)
     operands = " ".join(str(x.type) for x in main.operands[:2])
     return Work(op, f"{operands} -> {main.results[0].type}".lstrip(), sum(flops.values()), moved)
+
+
+def _arithmetic(node: Node) -> str:
+    """A suffix that names its kind, as the limit of its speed depends on that."""
+    if terms := node.attrs.get("terms"):
+        return ":int8" if terms == 1 else f":int8x{terms}"
+    return f":{node['method']}" if "method" in node.attrs else ""
 
 
 def _rank(node: Node) -> int:
