@@ -23,3 +23,21 @@ def test_a_build_with_nothing_to_do_loads_nothing_slow(built):
     output = built.process("build", program=("-c", script)).output
     assert output.startswith("0 ran")
     assert not {"doit", "numpy", "ngbuild.dims", "ngbuild.runtime.manifest"} & {*output.split()}
+
+
+def test_the_first_worker_loads_what_is_announced_and_then_answers(built):
+    script = """
+import os
+from ngbuild.engine import pool
+os.environ["PYTHONVERBOSE"] = "1"
+for module in "wave", "no.such.module", "sched":
+    pool.warm(module)
+(worker,) = pool._idle
+request = {"function": "no:Work", "code": {}, "inputs": {}, "options": {}, "places": {}}
+reply, printed = worker.ask({**request, "store": ["."], "claims": None})
+print(reply["error"], printed)
+"""
+    output = built.process(program=("-c", script)).output
+    assert (
+        output.startswith("BuildError") and "import 'wave'" in output and "import 'sched'" in output
+    )
