@@ -19,7 +19,8 @@ class PlanMemory(Work):
         plan, kernels = plan_memory(module)
         call.write("plan", plan.dump())
         call.write("program", dump_graph(module.weights_program))
-        # They are compiled in this order. The simple ones go last, so that workers end together.
+        # They are compiled in this order. Those with little arithmetic, and so mostly with little
+        # code, go last, so that workers end together.
         for digest in sorted(kernels, key=lambda x: -typical(plan.kernels[x].flops)):
             call.write(f"kernel/{digest}", dump_graph(kernels[digest]))
 

@@ -13,14 +13,14 @@ from ngbuild.emit.cpu.llvm import assembly
 from ngbuild.emit.cpu.target import NAMED
 from ngbuild.ir import DType, build
 from ngbuild.ir.interpreter import Interpreter
-from ngbuild.ir.ops.paired import DENSE_FLOAT32, PAIRED_FLOAT32
+from ngbuild.ir.ops.paired import PAIRED_FLOAT32, THIRDS_FLOAT32
 from ngbuild.passes.memory.planner import plan_memory
 from tests.backend.compiling import linked, load_fused, run_passes
 from tests.backend.open_axes import OpenExample, check_at_many_sizes
 from tests.backend.test_narrow import PAIRS, TOLERANCES, within
 from tests.graphs import Example
 
-TARGETS = {PAIRED_FLOAT32: PAIRS, DENSE_FLOAT32: replace(PAIRS, half_width=True)}
+TARGETS = {PAIRED_FLOAT32: PAIRS, THIRDS_FLOAT32: replace(PAIRS, half_width=True)}
 ROWS, DEPTH, COLUMNS = 16, 141, 261
 METHODS = {"fp32": PAIRED_FLOAT32, "fast": "paired_int16", "bf16": "paired_long_int16"}
 random = np.random.default_rng(0).standard_normal
@@ -117,6 +117,42 @@ def test_a_panel_with_unusual_weights_goes_the_plain_way(method, row, factor, ot
     result, plain = product(method, rows, weights), product(method, rows, weights, winograd=False)
     largest = np.nan_to_num(abs(plain[:, 40]), posinf=0).max()
     np.testing.assert_allclose(result[:, 40], plain[:, 40], 0, 1e-6 * largest)
+
+
+def test_one_hot_rows_look_up_exactly(method):
+    table = random((DEPTH, COLUMNS)).astype("f")
+    np.testing.assert_array_equal(product(method, np.eye(ROWS, DEPTH, 3), table), table[3:19])
+
+
+def test_whole_numbers_stay_exact(method):
+    draw = np.random.default_rng(0).integers
+    rows, weights = draw(0, 3, (ROWS, DEPTH)), draw(1, 30_000, (DEPTH, COLUMNS))
+    np.testing.assert_array_equal(product(method, rows, weights), rows @ weights)
+
+
+def test_small_products_pair_only_at_half_width(method):
+    e = Example()
+    module = e.module(build.matmul(e.input(ROWS, 65), e.weight(65, 97)))
+    fused = run_passes(module, target=TARGETS[method])
+    assert methods(fused) == {THIRDS_FLOAT32} & {method}
+    (result,) = load_fused(fused, e.weights, TARGETS[method])(*e.inputs)
+    exact = e.inputs[0].astype("f8") @ e.weights[0]
+    assert abs(result - exact).max() < 2e-6 * abs(exact).max()
+
+
+def test_a_shallow_product_stays_chained_to_its_window(method):
+    e = Example()
+    wide = build.conv(e.input(1, 56, 56, 64), e.weight(1, 1, 64, 384))
+    module = e.module(build.conv(wide, e.weight(3, 3, 1, 384), groups=384))
+    plan, _ = plan_memory(run_passes(module, target=TARGETS[method]))
+    assert [work.op for work in plan.kernels.values()] == ["packed_matmul+conv"]
+
+
+@pytest.mark.parametrize(("side", "is_worthwhile"), [(14, False), (56, True)])
+def test_only_a_large_strided_convolution_pairs(side, is_worthwhile):
+    e = Example()
+    y = build.conv(e.input(1, side, side, 256), e.weight(1, 1, 256, 512), strides=(2, 2))
+    assert bool(methods(run_passes(e.module(y), target=PAIRS))) == is_worthwhile
 
 
 def test_a_matrix_that_selects_stays_exact(method):

@@ -141,6 +141,14 @@ def test_the_middle_stages_of_a_deep_product_are_compiled_once(write):
     assert (text.count("noinline"), text.count(".body(ptr %")) == (3, 8)
 
 
+def test_llvm_is_shown_only_the_innermost_loop_of_a_products_addresses():
+    _, kernels = planned(LARGE["product"], "x86-64-v3")
+    (text,) = (compiling.kernel_source(kernel, TARGET) for kernel in kernels.values())
+    inner = [block for block in text.split(":\n") if "call <8 x float> @llvm.fmuladd" in block]
+    copy = "call ptr @llvm.strip.invariant.group"
+    assert copy in text and inner and copy not in "".join(inner)
+
+
 def test_a_product_fills_its_vectors_and_prefetches_its_weights(meter):
     counts = meter(LARGE["product"])
     assert counts["multiply-adds"] == 96 * 256 * 512 == counts["instructions"] * TARGET.lanes

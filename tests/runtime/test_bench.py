@@ -15,6 +15,8 @@ import pytest
 from ngbuild.bench.limits import measure_limits
 from ngbuild.bench.measure import Measurement, measure
 from ngbuild.bench.tables import profile_tables
+from ngbuild.emit.cpu import probes
+from ngbuild.emit.cpu.target import NAMED
 from ngbuild.errors import ArtifactError, BenchError
 from ngbuild.ir import DType, Graph, TensorType, build
 from ngbuild.ir.graph import originating
@@ -133,6 +135,11 @@ def test_bench_compares_with_a_peer(built, peer):
     assert percentiles == sorted(percentiles)
     assert sum(op["share"] for op in document["profile"]["ops"]) == pytest.approx(1)
     assert list(document["profile"]["limits"]["gflops_per_second"]) == ["float32"]
+
+
+def test_three_terms_of_bytes_count_as_one_product_on_vectors():
+    plain, tiles = NAMED["x86-64-v4-vnni"], NAMED["x86-64-v4-amx"]
+    assert probes.arithmetic(tiles, "int8x3").amount * 3 == probes.arithmetic(plain, "int8").amount
 
 
 def test_a_kernel_is_held_to_the_limit_of_its_own_arithmetic(tmp_path):

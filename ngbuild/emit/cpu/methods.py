@@ -5,13 +5,13 @@ from typing import Protocol
 from ngbuild.dims import LONGEST, ceil_div
 from ngbuild.ir import DType
 from ngbuild.ir.ops.narrow import RUNS, STORAGE, equal_parts
-from ngbuild.ir.ops.paired import DENSE_FLOAT32, PAIRED_FLOAT32
+from ngbuild.ir.ops.paired import PAIRED_FLOAT32, THIRDS_FLOAT32
 
 SIDE = 16  # the rows of one of AMX's tiles, and the most words in each
 BLOCK = 2 * SIDE
 PAIRED_VECTORS = 2  # in a row of a panel; a pair holds two such rows in registers
 # The depth and columns of the smallest product that repays its corrections.
-_SMALLEST_PAIRED, _SMALLEST_DENSE = (128, 256), (64, 96)
+_SMALLEST_PAIRED, _SMALLEST_THIRDS = (128, 256), (64, 96)
 
 
 class Features(Protocol):
@@ -27,12 +27,12 @@ class Features(Protocol):
 
 
 def repays_pairs(target: Features, method: str, depth: int, columns: int) -> bool:
-    least_depth, fewest_columns = _SMALLEST_DENSE if method == DENSE_FLOAT32 else _SMALLEST_PAIRED
+    least_depth, fewest_columns = _SMALLEST_THIRDS if method == THIRDS_FLOAT32 else _SMALLEST_PAIRED
     return target.spare_adders and depth >= least_depth and columns >= fewest_columns
 
 
 def paired_float_method(target: Features) -> str:
-    return DENSE_FLOAT32 if target.half_width else PAIRED_FLOAT32
+    return THIRDS_FLOAT32 if target.half_width else PAIRED_FLOAT32
 
 
 def paired_width(target: Features) -> int:

@@ -22,7 +22,8 @@ from ngbuild.ir import DType, Literal
 _ATTRIBUTES = 'nounwind "no-builtins" "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 _FRAME = "{ ptr, ptr, i64, i64, i64 }"  # shared and local scratch; a fault, its value and size
 _PASSED_ON = "ptr %frame, i64 %task"
-_SAME_POINTER = "@llvm.strip.invariant.group.p0"  # alias analysis sees through it, but no loop pass
+# Used only as a copy of a pointer, which alias analysis sees through and loop passes do not.
+_SAME_POINTER = "@llvm.strip.invariant.group.p0"
 
 # Per op: the instruction for floats, signed integers, and unsigned ones or bools.
 _BINARY = {
@@ -220,10 +221,15 @@ class _Function:
         last_loop = max((n for n, x in enumerate(statements) if _has_loop(x)), default=0)
         for number, statement in enumerate(statements):
             self.statement(statement)
-            match statement:
-                case ir.Compute(pointer, "advance", (_, offset)) if number < last_loop:
-                    if self.names[offset].startswith("%"):  # a constant joins the instruction
-                        self.hide_origin(pointer)
+            if number < last_loop and (pointer := self.moved_by_variable(statement)):
+                self.hide_origin(pointer)
+
+    def moved_by_variable(self, statement: ir.Statement) -> Register | Pointer | None:
+        """A constant offset must stay in sight, to become part of an instruction."""
+        match statement:
+            case ir.Compute(pointer, "advance", (_, offset)) if self.names[offset].startswith("%"):
+                return pointer
+        return None
 
     def hide_origin(self, pointer: Register | Pointer) -> None:
         """LLVM would trace a loop's addresses through all loops around it, slowly and in vain."""

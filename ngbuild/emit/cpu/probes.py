@@ -32,12 +32,12 @@ class Probe(NamedTuple):
 def arithmetic(target: CpuTarget, method: str) -> Probe:
     """The inner loop of a product by `method`, with its operands in the L1 cache.
 
-    A method such as int8x3 takes so many products of bytes for one of floats.
+    A method such as int8x3 takes so many products of bytes for one of floats, always on vectors.
     """
     if method in (FLOAT32, *FLOAT_METHODS):
         return _probe(partial(_on_vectors, target, method), 2)
     method, _, terms = method.partition("x")
-    on = _on_tiles if uses_tiles(target, method) else _on_vectors
+    on = _on_tiles if uses_tiles(target, method) and not terms else _on_vectors
     products = 3 if STORAGE[method][1] == 2 else int(terms or 1)
     return _probe(partial(on, target, method), 2 * group_of(target, method) / products)
 

@@ -159,6 +159,7 @@ class Builder:
         self._block.append(ir.Instruction(name, operands))
 
     def hold(self, *values: Register) -> None:
+        """Keep values in their registers until here."""
         self._block.extend(map(ir.Hold, values))
 
     def join(self, scalars: Sequence[Register]) -> Register:

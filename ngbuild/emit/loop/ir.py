@@ -164,7 +164,8 @@ class Load:
 
     result: Register
     pointer: Pointer
-    is_apart: bool = False  # from equal loads, so that it can become an operand of its one user
+    # Never merged with an equal load, so that it can become a memory operand of its one user.
+    is_apart: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -228,9 +229,8 @@ class Barrier:
     """Wait for all threads of the block, and see what they stored in `local` scratch."""
 
 
-Statement = (
-    Compute | Instruction | Load | Store | Prefetch | Hold | Read | Write | Report | Loop | If
-) | Barrier
+_Flow = Loop | If | Barrier
+Statement = Compute | Instruction | Load | Store | Prefetch | Hold | Read | Write | Report | _Flow
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ from ngbuild.ir.graph import Value, apply
 from ngbuild.ir.op import OPS, Access, Kind, Op, require
 from ngbuild.ir.types import Array, DType, TensorType
 
-PAIRED_FLOAT32, DENSE_FLOAT32 = FLOAT_METHODS = "paired_float32", "paired_dense_float32"
+# The second has a period of three, and so saves a third of the multiplications.
+PAIRED_FLOAT32, THIRDS_FLOAT32 = FLOAT_METHODS = "paired_float32", "paired_thirds_float32"
 SIZES = 2.0**-40, 2.0**40  # between these, no square comes near the ends of float32's range
 _SPREAD = 16  # by which a row or column of a panel may be larger or smaller than is usual
 
@@ -29,7 +30,7 @@ def is_paired(method: str) -> bool:
 
 
 def period_of(method: str) -> int:
-    return 3 if method == DENSE_FLOAT32 else 4
+    return 3 if method == THIRDS_FLOAT32 else 4
 
 
 def turn_of(method: str) -> int:
@@ -39,11 +40,8 @@ def turn_of(method: str) -> int:
 
 def integer_corrections(panel: Array, runs: int, method: str) -> Array:
     """From [word, column, half] to [run, column]. They wrap, as the sums do."""
-    by_run, period, turn = (
-        panel.reshape(runs, -1, *panel.shape[1:]),
-        period_of(method),
-        turn_of(method),
-    )
+    period, turn = period_of(method), turn_of(method)
+    by_run = panel.reshape(runs, -1, *panel.shape[1:])
     paired = by_run[:, : by_run.shape[1] // turn * turn]
     terms = paired[:, ::period].astype(np.int32) * paired[:, 1::period]
     corrections: Array = -terms.sum(1, np.int32).sum(-1, np.int32)
@@ -53,8 +51,9 @@ def integer_corrections(panel: Array, runs: int, method: str) -> Array:
 def _corrections_type(panels: TensorType, *, method: str) -> tuple[TensorType, TensorType]:
     """The correction of each column, and the usual magnitude of a weight.
 
-    NaN marks a panel that must go the plain way. It has a zero, which ignores its input exactly,
-    or a row or column of an unusual size, whose small results would drown in the other terms.
+    NaN marks a panel that must go the plain way. It has a zero, which ignores its input exactly;
+    only whole numbers, whose products may be exact; or a row or column of an unusual size, whose
+    small results would drown in the other terms.
     The usual magnitude is NaN if no panel suits, or if scaling rows to it could overflow a product.
     """
     require(panels.rank == 3 and panels.dtype.is_float, "it takes one matrix of float panels")
@@ -72,12 +71,18 @@ def _corrections(panels: Array, *, method: str) -> tuple[Array, Array]:
         terms = turns[:, period] * turns[:, period + 1] - turns[:, 0] * turns[:, 1]
         corrections[number] = terms.sum(0, np.float64)
         lines = np.concatenate([magnitudes.mean(0), magnitudes.T.copy().mean(0)])
-        sizes[number] = lines.min() * magnitudes.all(), np.sort(lines)[len(lines) // 2], lines.max()
+        smallest = lines.min() if magnitudes.all() and not _counts(panel) else 0
+        sizes[number] = smallest, np.sort(lines)[len(lines) // 2], lines.max()
     least, usual, most = sizes[:, 0], np.sort(sizes[:, 1])[count // 2], sizes[:, 2]
     is_safe = SIZES[0] < usual and most.max() < SIZES[1]
     suits = (least > usual / _SPREAD) & (most < usual * _SPREAD) & is_safe
     corrections[~suits] = np.nan
     return corrections, np.array(usual if suits.any() else np.nan, np.float32)
+
+
+def _counts(panel: Array) -> bool:
+    """Whether it holds only whole numbers that float32 can count to. One row mostly shows."""
+    return all((abs(x) < 2**24).all() and (x == np.rint(x)).all() for x in (panel[0], panel))
 
 
 def _matmul_type(

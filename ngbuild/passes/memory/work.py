@@ -28,7 +28,7 @@ def work(body: Graph) -> Work:
 def _arithmetic(node: Node) -> str:
     """A suffix that names its kind, as the limit of its speed depends on that."""
     if terms := node.attrs.get("terms"):
-        return ":int8" if terms == 1 else f":int8x{terms}"
+        return f":int8x{terms}"
     return f":{node['method']}" if "method" in node.attrs else ""
 
 

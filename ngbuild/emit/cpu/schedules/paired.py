@@ -1,7 +1,8 @@
 """A float32 product by pairs. A first phase scales each row to the size of the weights.
 
 The scale is a power of two, which costs no digit. A tile goes the plain way if its panel or any of
-its rows has NaN for a correction, and so infinities, NaN and zeros do what they always do.
+its rows has NaN for a correction, and so infinities, NaN, zeros and one-hot rows do what they
+always do.
 """
 
 from __future__ import annotations
@@ -59,7 +60,12 @@ class _Paired(Product):
             builder.store(copy, i, x)
             return builder.spread(x * x, i.lanes)
 
+        def square_bits(i: Index) -> Register:
+            x = builder.load(copy, i)
+            return (x * x).bitcast(DType.I32)
+
         squares = reduce_row(builder, "add", DType.F32, depth, self.lanes, square)
+        largest = reduce_row(builder, "max", DType.I32, depth, self.lanes, square_bits)
         size = builder.op("sqrt", squares * (1 / depth))
         ratio = builder.load(self.usual) * 2 / size  # twice, as it is then rounded down
         suits = (size > SIZES[0]) & (size < SIZES[1]) & ratio.eq(ratio)
@@ -67,7 +73,8 @@ class _Paired(Product):
         for i in vectors(builder, depth, self.lanes):
             builder.store(copy, i, builder.load(copy, i) * scale)
         correction = row_correction(builder, self.method, copy, depth, self.lanes, multiply_add)
-        builder.store(self.by_row, row, suits.select(correction, math.nan))
+        is_one_hot = largest.bitcast(DType.F32).eq(squares)
+        builder.store(self.by_row, row, (suits & ~is_one_hot).select(correction, math.nan))
         builder.store(self.factors, row, 1 / scale)
 
     def _multiply(self, spot: Spot, stage: Stage, turn: Turn | None = None) -> Tile:

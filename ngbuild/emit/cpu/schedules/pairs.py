@@ -13,7 +13,7 @@ from ngbuild.emit.cpu.schedules.loops import vectors
 from ngbuild.emit.cpu.schedules.tile import Lookahead, MultiplyAdd, Tile, multiply_add
 from ngbuild.emit.loop import Builder, Index, Pointer, Register
 from ngbuild.ir import DType
-from ngbuild.ir.ops.paired import DENSE_FLOAT32, period_of, turn_of
+from ngbuild.ir.ops.paired import THIRDS_FLOAT32, period_of, turn_of
 
 LOWEST = 6  # rows; a lower tile mostly waits for its weights, and is not worth the code
 
@@ -54,8 +54,11 @@ class PairedTile(Tile):
             self._step(rows, panel, rest, 1, 0)
 
     def _element(self, row: Pointer, offset: Index) -> Callable[[], Register]:
-        """At half width, a broadcast takes a unit's turn, unless it is an instruction's operand."""
-        if self._method == DENSE_FLOAT32:
+        """At half width, a broadcast takes a unit's turn, unless it is an instruction's operand.
+
+        A tile that goes the plain way is as fast with either.
+        """
+        if self._method == THIRDS_FLOAT32:
             return partial(self.builder.load_apart, row, offset)
         return super()._element(row, offset)
 

@@ -32,6 +32,7 @@ from ngbuild.passes.optimise.simplify import simplify
 # With fewer channels than this, finding each tap's pixel costs about as much as multiplying it.
 _FEW_CHANNELS = 16
 _MUCH_WORK = 1 << 23  # multiplications; with fewer, pairs save less than it costs to compile them
+_SHALLOW = 128  # with less depth, a large result waits for memory, and is better chained
 _FEW_ROWS = 16  # with fewer, a product waits for its weights and not for its arithmetic
 
 
@@ -94,8 +95,9 @@ class Pack:
         a, b = node.operands
         if not (is_static and self._may_pair(b)):
             return apply("packed_matmul", a, self._panels(b), columns=b.shape[-1])
-        panels = self._panels(b, paired_width(self.target))
-        if typical(math.prod(a.shape[:-1])) < _FEW_ROWS:
+        panels = self._panels(b, paired_width(self.target))  # in every variant, so that they share
+        is_streamed = b.shape[0] < _SHALLOW and typical(node.result.type.nbytes) > self.target.l2
+        if typical(math.prod(a.shape[:-1])) < _FEW_ROWS or is_streamed:
             return apply("packed_matmul", a, panels, columns=b.shape[-1])
         method = paired_float_method(self.target)
         operands = a, panels, *apply_multi("pair_corrections", panels, method=method)
