@@ -53,7 +53,8 @@ def diagnose(snapshot: Snapshot, case: Case, tolerance: float) -> Diagnosis:
     if agrees(limit):
         return Diagnosis(
             f"rounding alone moves this model's outputs by {noise:.2g}, as is common in quantised "
-            f"models, so no pass or kernel can be blamed: a tolerance of {limit:.2g} would allow it"
+            f"models, so no pass or kernel can be blamed: a tolerance of {limit:.2g} would allow "
+            "it, but --original or --metric cosine suits such a model better"
         )
     later = snapshot.passes[snapshot.passes.index(snapshot.unoptimised) + 1 :]
     modules = ((name, snapshot.module(name)) for name in later)

@@ -64,6 +64,11 @@ def standard_for(spec: ModelSpec, settings: Verification) -> Standard:
     named = metric.values() if isinstance(metric, Mapping) else [metric]
     if "distance" in named and not settings.original:
         raise PipelineError("the metric distance needs `original`: the float model's .onnx file")
+    if "distance" in named and spec.quantize:
+        raise PipelineError(
+            "onnxruntime would run the model without `quantize`, so there is no distance to "
+            "compare with: leave out `original`, and use the metric cosine or top1"
+        )
     return Standard(metric, settings.tolerance, spec.precision, spec.quantize)
 
 

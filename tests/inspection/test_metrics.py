@@ -73,3 +73,9 @@ def test_the_distance_from_the_original_gates_a_build(models, tolerance, status)
     run = models.command("build")
     assert run.status == status, run.output
     assert ("from the original, and onnxruntime's is" in run.output) == bool(status)
+
+
+def test_a_model_that_ngbuild_quantises_has_no_distance(models):
+    models.write("pipeline.yaml", "models: {net: {source: float.onnx, quantize: int8}}")
+    run = models.command("verify", "net", "--original", "float.onnx")
+    assert run.status == 2 and "use the metric cosine" in run.output
