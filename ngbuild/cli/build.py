@@ -32,7 +32,8 @@ from ngbuild.errors import PipelineError
 from ngbuild.formats import MANIFEST
 from ngbuild.frontends.torch.checkpoint import CONFIG
 from ngbuild.tasks import scheduler
-from ngbuild.tasks.artifact import is_published, remove_orphans
+from ngbuild.tasks.artifact import is_published
+from ngbuild.tasks.orphans import orphans, remove_orphans
 
 _SWOLLEN, _NOTABLE = 1.25, 1 << 20  # an artifact's size over its source's weights, and their bytes
 
@@ -82,6 +83,7 @@ def _build(arguments: argparse.Namespace, account: Account) -> int:
                 arguments.report.write_text(report(list(build.outcomes.values())))
         if not arguments.check:
             remove_orphans(project, build, pairs)
+        left_over = orphans(project, build.site.store, pairs) if arguments.check else {}
         stale = [
             project.artifact(pair)
             for pair, goal in goals.items()
@@ -95,16 +97,18 @@ def _build(arguments: argparse.Namespace, account: Account) -> int:
             for pair, goal in goals.items()
             if goal.done and build.outcomes[goal].status == "ran" and not is_quiet
         }
-    for folder in stale:
-        account.problems.append(f"{shown(folder)} is out of date")
-        print(account.problems[-1])
+    problems = [f"{shown(folder)} is out of date" for folder in stale]
+    problems += [f"{shown(folder)} is left over: {why}" for folder, why in left_over.items()]
+    account.problems += problems
+    for problem in problems:
+        print(problem)
     if not arguments.check:
         for folder, size in written.items():
             print(f"built {shown(folder)} ({size})")
         print(listener.summary())
-    elif not stale and not build.errors:
+    elif not problems and not build.errors:
         print("all artifacts are up to date")
-    return exit_status(build.errors) or int(bool(stale))
+    return exit_status(build.errors) or int(bool(problems))
 
 
 def _size(path: Path) -> str:

@@ -27,12 +27,14 @@ from ngbuild.engine.build import Listener
 from ngbuild.engine.cluster import cluster_named
 from ngbuild.engine.remote.settings import RemoteSettings
 from ngbuild.engine.session import building
+from ngbuild.engine.store import Store, default_root
 from ngbuild.errors import NgbuildError, choose
 from ngbuild.pipeline.reader import Pair
 from ngbuild.runtime.manifest import MANIFEST
 from ngbuild.tasks import scheduler
-from ngbuild.tasks.artifact import remove_orphans, withdraw
+from ngbuild.tasks.artifact import withdraw
 from ngbuild.tasks.origins import is_folder, local_files
+from ngbuild.tasks.orphans import orphans, remove_orphans
 from ngbuild.tasks.project import Project, read_pipeline
 
 Goal = tuple[Project, Pair]
@@ -76,6 +78,8 @@ def _tasks(last: Project) -> Iterator[Task]:
         extra = [goal for goal in _named_goals(projects) if goal not in listed]
     except NgbuildError as error:
         raise _refusal(error) from None
+    for project in projects:
+        _warn_of_orphans(project, [pair for _, pair in extra])
     by_pair: dict[Pair, list[Goal]] = {}  # two pipelines may give their models one name
     for goal in (*listed, *extra):
         by_pair.setdefault(goal[1], []).append(goal)
@@ -108,6 +112,13 @@ def _tasks(last: Project) -> Iterator[Task]:
         yield group(f"build:{model}", goals, task_dep=names, clean=clean, subtask_of="build")
     names = [f"build:{model}" for model in models]
     yield group("build", listed, task_dep=names, has_subtask=True, doc="build every model")
+
+
+def _warn_of_orphans(project: Project, named: Sequence[Pair]) -> None:
+    """A task of the user's may still have one as its `file_dep`, and would ship it."""
+    for folder, reason in orphans(project, Store([default_root()]), named).items():
+        problem = f"{shown(folder)} is left over: {reason}"
+        print(f"warning: {problem}; `ngbuild build` removes it", file=sys.stderr)
 
 
 def _name(pair: Pair) -> str:

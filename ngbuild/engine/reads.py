@@ -4,7 +4,7 @@ Import statements do not show it all: code may extend `sys.path`, import by name
 A read is named KIND:SUBJECT, and `observe` gives what it would find now.
 
 Python does not hear what a library opens from C, as safetensors and h5py do. So a file also counts
-as read if the code or its options hold its name, unless the code writes it.
+as read if the code or its options hold the parts of its path, unless the code writes it.
 """
 
 from __future__ import annotations
@@ -31,7 +31,12 @@ _PROGRAMS |= {"socket.connect"}
 _LAUNCHERS = "multiprocessing.popen_"  # modules that start processes with no audit event
 _OPENINGS = {"open", "ctypes.dlopen", "sqlite3.connect"}
 _PYTHONS = ("<frozen ", f"{os.path.dirname(os.__file__)}/")
+_MOST_PARTS = 4  # of a path that code puts together
 _NGBUILD = f"{Path(__file__).parents[1]}/"
+
+
+def read_of(kind: str, path: Path, project: Path) -> str:
+    return f"{kind}:{path.relative_to(project) if path.is_relative_to(project) else path}"
 
 
 def observe(read: str, project: Path, digest: Callable[[Path], str] = digest_file) -> str:
@@ -138,8 +143,8 @@ class Recorder:
 
     def _presume(self, holder: object, folder: Path) -> None:
         with self._unheard():
-            for path in {base / text for text in _texts(holder) for base in (Path(), folder)}:
-                for read in self._read_of("file", path) if os.path.isfile(path) else ():
+            for path in _files_named(set(_texts(holder)), {Path(), folder}):
+                for read in self._read_of("file", path):
                     self._named.setdefault(read, observe(read, self._project))
 
     def _add_path(self, kind: str, given: object) -> None:
@@ -151,8 +156,7 @@ class Recorder:
         if isinstance(given, str | bytes | os.PathLike):
             path = Path.cwd() / os.fsdecode(given)
             if str(path) not in self._keyed and self._is_the_users(str(path)):
-                is_inside = path.is_relative_to(self._project)
-                yield f"{kind}:{path.relative_to(self._project) if is_inside else path}"
+                yield read_of(kind, path, self._project)
 
     def _is_the_users(self, path: str) -> bool:
         if code.is_installed(path := f"{path}/"):
@@ -181,6 +185,15 @@ class Recorder:
             yield
         finally:
             self._observing.remove(threading.get_ident())
+
+
+def _files_named(texts: set[str], folders: set[Path]) -> Iterator[Path]:
+    """By one of some texts, or by several in a row, as in `here / "data" / "table.h5"`."""
+    parts = texts | {text.lstrip("/") for text in texts}  # as an f-string leaves them
+    for _ in range(_MOST_PARTS):
+        paths = {folder / part for folder in folders for part in parts}
+        yield from filter(os.path.isfile, paths)
+        folders = set(filter(os.path.isdir, paths - folders))
 
 
 def _texts(holder: object) -> Iterator[str]:

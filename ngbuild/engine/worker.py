@@ -20,7 +20,7 @@ from types import CodeType
 from typing import Any
 
 from ngbuild.engine.claims import MismatchError, check
-from ngbuild.engine.code import is_installed
+from ngbuild.engine.code import file_of, is_installed
 from ngbuild.engine.files import describe_os_error, digest_bytes
 from ngbuild.engine.store import Store
 from ngbuild.engine.work import Call, revive
@@ -28,7 +28,7 @@ from ngbuild.errors import NgbuildError
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _DIGEST = re.compile(r"[0-9a-f]{64}")
-_loaded: dict[str, str] = {}  # the digest of the source that each module was made from
+_loaded: dict[str, tuple[str, str]] = {}  # the file that each module was made from, and its digest
 _keyed: set[str] = set()  # modules that keys hold by their source, as they do installed plugins
 
 
@@ -37,7 +37,7 @@ class _Loader(machinery.SourceFileLoader):
 
     def get_code(self, fullname: str) -> CodeType | None:
         if self._is_editable() or fullname.startswith("ngbuild.") or fullname in _keyed:
-            _loaded[fullname] = digest_bytes(self.get_data(self.path))
+            _loaded[fullname] = self.path, digest_bytes(self.get_data(self.path))
         return super().get_code(fullname)
 
     def get_data(self, path: str) -> bytes:
@@ -91,8 +91,9 @@ def serve(requests_descriptor: int, replies_descriptor: int) -> None:
 
 
 def _load(module: str) -> None:
-    """What it makes lives as long as the process, so the collector need never look at it."""
+    """Most of what it makes lives as long as the process, so the collector may ignore it."""
     if module not in sys.modules:
+        gc.collect()
         gc.disable()
         with suppress(Exception):  # the action that needs it will say what is wrong
             import_module(module)
@@ -106,6 +107,12 @@ def _listen(descriptor: int, requests: queue.SimpleQueue[bytes]) -> None:
         for line in lines:
             requests.put(line)
     os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def _is_outdated(code: dict[str, str], project: str | None) -> bool:
+    """A user's code may take a module from another place than its key expects. That is a read."""
+    others = {name: file for name, (file, x) in _loaded.items() if code.get(name, x) != x}
+    return any(not project or file == file_of(name, Path(project)) for name, file in others.items())
 
 
 def _answer(request: dict[str, Any]) -> dict[str, Any]:
@@ -133,7 +140,7 @@ def _answer(request: dict[str, Any]) -> dict[str, Any]:
         reply = {"error": "MachineError", "message": "out of memory: try fewer jobs, with -j 1"}
     except Exception:
         reply = {"error": "BuildError", "message": f"internal error\n{traceback.format_exc()}"}
-    if any(_loaded.get(module, digest) != digest for module, digest in request["code"].items()):
+    if _is_outdated(request["code"], request["places"].get("project")):
         return {"outdated": True}
     if request["code"] and "project" not in request["places"]:  # whose reads are recorded
         for module in sorted(_loaded.keys() - loaded_before - request["code"].keys()):

@@ -177,7 +177,7 @@ class ModelSpec:
         Path | None, PATH, "A safetensors or npz file, whose tensors replace the source's by name."
     ] = None
     needs: Annotated[
-        tuple[Path, ...], PATHS, "Files that its function or passes read, for doit to make first."
+        tuple[Path, ...], PATHS, "Files that its function or passes read. doit makes them first."
     ] = ()
     grad: Annotated[Gradient | None, record(Gradient), "Add gradients to the outputs."] = None
     verify: Annotated[

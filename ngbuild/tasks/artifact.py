@@ -15,12 +15,10 @@ from pathlib import Path
 
 from ngbuild.engine import files
 from ngbuild.engine.action import Action
-from ngbuild.engine.build import Build
 from ngbuild.engine.step import Site, Step
-from ngbuild.engine.store import Result, Store, locked, name_of
+from ngbuild.engine.store import Result, Store, locked
 from ngbuild.errors import ArtifactError, BuildError
 from ngbuild.formats import MANIFEST
-from ngbuild.pipeline.reader import Pair, Pipeline
 
 _WORTH_LINKING = 16 << 20  # bytes of a blob; a smaller one is as soon copied
 _FILE_NAME = re.compile(r"\w[\w.-]*")
@@ -133,33 +131,12 @@ def withdraw(folder: Path) -> None:
         if _is_reserved(manifest.parent):
             files.remove(manifest.parent)
         else:
-            _retract(manifest.parent)
+            retract(manifest.parent)
     with suppress(OSError):
         folder.rmdir()
 
 
-def remove_orphans(pipeline: Pipeline, build: Build, pairs: Sequence[Pair]) -> None:
-    """After `pairs` were built, remove the artifacts of the models that the file has lost.
-
-    Pipelines may share a folder, so a note says which of them last built each artifact there.
-    """
-    if build.errors:  # the old name's may be the only good one
-        return
-    store, file = build.site.store, pipeline.file and str(pipeline.file)
-    note = name_of("owners", os.path.realpath(pipeline.artifact(("", ""))))
-    before = store.use("notes", note) or {}
-    owners = before | {"/".join(pair): file for pair in pairs}
-    for name, owner in before.items():
-        model, target = name.split("/")
-        if file and owner == file and model not in pipeline.models:
-            del owners[name]
-            if _retract(folder := pipeline.artifact((model, target))):
-                build.listener.say(f"removed {folder}: the pipeline no longer has {model}")
-    if owners != before:
-        store.note("notes", note, owners)
-
-
-def _retract(folder: Path) -> bool:
+def retract(folder: Path) -> bool:
     """Remove only the files that a manifest names, and then its folders if they are empty."""
     for name in (names := _named(folder)):
         (folder / name).unlink(missing_ok=True)

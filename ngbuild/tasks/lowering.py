@@ -52,7 +52,10 @@ class Passes:
             identity = backend.identity if backend else None
             own = OwnRewrite(name, options, target, precision, backend=identity)
             describe = partial(rewrite, own, module, spec.project)
-            step: Step = OwnPass("pass", step_path, [module.step], describe, where=where)
+            needs = () if backend else spec.needs
+            step: Step = OwnPass(
+                "pass", step_path, [module.step], describe, where=where, declared=needs
+            )
         else:
             known = {**PASSES, **(backend.passes if backend else {})}
             function = known.get(name) or all_passes()[name]

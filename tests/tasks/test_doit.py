@@ -62,6 +62,15 @@ def test_the_users_tasks_keep_their_names_database_and_clean(built):
     assert not list(built.folder.glob("*.txt")) and not built.artifact().exists()
 
 
+def test_doit_warns_of_the_artifact_of_a_renamed_model(built):
+    built.write("dodo.py", OURS)
+    assert "warning" not in built.doit().output
+    built.write("pipeline.yaml", "models: {renamed: net.onnx}")
+    assert "artifacts/net/cpu is left over" in built.doit("list").output
+    built.doit()
+    assert "warning" not in built.doit("list").output
+
+
 @pytest.mark.parametrize("layout", ["{config}{ours}", "{ours}{config}"])
 def test_the_users_config_holds(built, layout):
     config = "DOIT_CONFIG = dict(default_tasks=['mine'], verbosity=2)\n"

@@ -46,6 +46,28 @@ def test_a_renamed_model_loses_only_what_its_pipeline_wrote(built):
     assert contents(built / "artifacts/net") == {"cpu/notes.txt": b"mine"}
 
 
+def test_a_dropped_target_does_not_outlast_the_next_build(built):
+    built.pipeline("targets: [cpu, interpreter]")
+    built.build()
+    built.pipeline("targets: interpreter")
+    assert "artifacts/net/cpu is left over" in built.build("--check", status=1).output
+    assert "net no longer has the target cpu" in built.build().output
+    assert folders(built / "artifacts/net") == ["interpreter"]
+    built.build("--check")
+
+
+def test_a_target_that_was_built_once_stays_until_it_is_stale(built):
+    built.build("-t", "interpreter")
+    built.build()
+    assert folders(built / "artifacts/net") == ["cpu", "interpreter"]
+    built.save(Net(seed=1))
+    assert "it was built from an earlier source of net" in built.build().output
+    assert folders(built / "artifacts/net") == ["cpu"]
+    built.save(Net(seed=2))
+    built.build("-t", "interpreter")
+    assert folders(built / "artifacts/net") == ["cpu", "interpreter"]
+
+
 def test_the_users_files_in_a_chosen_folder_outlast_builds_and_cleaning(built):
     built.pipeline(rest="output: dist")
     built.build()

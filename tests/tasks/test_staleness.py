@@ -38,6 +38,12 @@ WAYS = {
         'print("called", file=open("log.txt", "a"))',
         "k.txt",
     ),
+    "c, in parts": (
+        "import ctypes\nlibc, text = ctypes.CDLL(None), ctypes.create_string_buffer(4)\n"
+        'path = pathlib.Path(__file__).parent / "lib" / "k.txt"\n'
+        "libc.read(libc.open(os.fsencode(path), 0), text, 3); K = text.value[2:]",
+        "lib/k.txt",
+    ),
     "program": ('K = subprocess.getoutput("cat k.txt")[2:]', "k.txt"),
 }
 
@@ -71,6 +77,25 @@ def test_a_module_off_the_path_is_followed_in_each_project(built, tmp_path):
     other.write("lib/helper.py", "K = 400")
     assert factor(other) == 400
     assert not built.build().ran()
+
+
+def test_a_module_may_hide_one_of_its_name_in_the_project(built):
+    with_pass(built, BY_PATH).write("helper.py", "K = 1")
+    for k in (2, 3):
+        built.write("lib/helper.py", f"K = {k}")
+        assert factor(built) == k and not built.build().ran()
+
+
+@pytest.mark.parametrize("needs", ["lib/7.txt", "lib"])
+def test_what_a_model_needs_counts_as_read(built, needs):
+    with_pass(
+        built,
+        "import ctypes\nlibc, text = ctypes.CDLL(None), ctypes.create_string_buffer(4)\n"
+        'libc.read(libc.open(b"lib/%d.txt" % len("unknown"), 0), text, 1); K = text.value',
+    ).pipeline(f"targets: interpreter, passes: ['mine:scale'], needs: [{needs}]")
+    for k in (2, 3):
+        built.write("lib/7.txt", str(k))
+        assert factor(built) == k and not built.build().ran()
 
 
 @pytest.mark.parametrize("way", WAYS)
