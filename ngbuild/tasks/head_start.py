@@ -26,9 +26,11 @@ def watch(store: Store, path: Path) -> None:
     """Hear of a source's file that is about to be hashed."""
     if store.seems_new(path):
         warm(_MODULE)
-        if path.suffix.lower() == ".onnx":
+        watched = _watched(store)
+        # If it was seen before, it may only have new weights, which need no frontend.
+        if path.suffix.lower() == ".onnx" and str(path) not in watched:
             warm(_ONNX)
-        store.note("notes", _note(), list(dict.fromkeys([str(path), *_watched(store)])))
+        store.note("notes", _note(), list(dict.fromkeys([str(path), *watched])))
 
 
 def _watched(store: Store) -> list[str]:

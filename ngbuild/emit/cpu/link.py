@@ -21,7 +21,7 @@ _LINK = ("-shared", "-pthread", "-Wl,-z,defs,-z,now,-z,noexecstack,--build-id=no
 def support_object(target: CpuTarget, glibc: str = "") -> bytes:
     """Compile the driver and the thread pool, which all models share."""
     source = {"support.c": (NATIVE / "support.c").read_bytes()}
-    return _build(target, glibc, source, "-O1", "-c")  # -O2 would take twice as long to compile
+    return _build(target, glibc, source, "-Og", "-c")  # more takes long, and gains nothing
 
 
 def link(
