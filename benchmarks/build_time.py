@@ -110,7 +110,7 @@ def models(project: Project, zoo: Path) -> Iterator[Figure]:
         )
         for case, change, stages, limit in cases:
             turns = []  # as the machine's speed drifts
-            for _ in range(5 if stages else 15):
+            for _ in range(15 if stages else 31):
                 change()
                 turns.append((project.time("-c", opening), project.build(stages)))
             unit, seconds = map(median, zip(*turns, strict=True))

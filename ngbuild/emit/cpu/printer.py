@@ -217,22 +217,26 @@ class _Function:
         self.allocations.append(f"  {name} = alloca {type}")
         return name
 
-    def block(self, statements: list[ir.Statement]) -> None:
-        last_loop = max((n for n, x in enumerate(statements) if _has_loop(x)), default=0)
-        for number, statement in enumerate(statements):
+    def block(self, statements: list[ir.Statement], counter: Register | None = None) -> None:
+        """`counter` is that of the loop around it, if that is an innermost one."""
+        steps = {counter}  # its constant multiples
+        for statement in statements:
             self.statement(statement)
-            if number < last_loop and (pointer := self.moved_by_variable(statement)):
-                self.hide_origin(pointer)
+            match statement:
+                case ir.Compute(Register() as result, "mul", (a, b)) if a in steps:
+                    steps |= {result} if self.is_constant(b) else set()
+                case ir.Compute(pointer, "advance", (_, offset)):
+                    if offset not in steps and not self.is_constant(offset):
+                        self.hide_origin(pointer)
 
-    def moved_by_variable(self, statement: ir.Statement) -> Register | Pointer | None:
-        """A constant offset must stay in sight, to become part of an instruction."""
-        match statement:
-            case ir.Compute(pointer, "advance", (_, offset)) if self.names[offset].startswith("%"):
-                return pointer
-        return None
+    def is_constant(self, value: Register | Pointer) -> bool:
+        return not self.names[value].startswith("%")
 
     def hide_origin(self, pointer: Register | Pointer) -> None:
-        """LLVM would trace a loop's addresses through all loops around it, slowly and in vain."""
+        """LLVM would trace an address through all loops around it, slowly and in vain.
+
+        Only a pointer that steps with an innermost loop gains by that.
+        """
         self.declarations[f"declare ptr {_SAME_POINTER}(ptr)"] = None
         self.names[pointer] = self.emit(f"call ptr {_SAME_POINTER}({self.typed(pointer)})")
 
@@ -289,7 +293,7 @@ class _Function:
                 add(f"  store {self.typed(start)}, ptr {slot}\n  br label %{label}\n{label}:")
                 names[counter] = self.emit(f"load i64, ptr {slot}")
                 self.branch(self.emit(f"icmp slt {self.typed(counter)}, {names[stop]}"), label)
-                self.block(body)
+                self.block(body, None if any(map(_has_loop, body)) else counter)
                 add(f"  store i64 {self.emit(f'add nsw {self.typed(counter)}, 1')}, ptr {slot}")
                 add(f"  br label %{label}\n{label}.end:")
             case ir.If(condition, body):
