@@ -141,12 +141,13 @@ def test_the_middle_stages_of_a_deep_product_are_compiled_once(write):
     assert (text.count("noinline"), text.count(".body(ptr %")) == (3, 8)
 
 
-def test_llvm_is_shown_only_the_innermost_loop_of_a_products_addresses():
+def test_llvm_may_trace_only_the_pointers_that_step_with_a_products_inner_loop():
     _, kernels = planned(LARGE["product"], "x86-64-v3")
     (text,) = (compiling.kernel_source(kernel, TARGET) for kernel in kernels.values())
+    moved = re.findall(r"(%v\d+) = getelementptr float, ptr %\w+, i64 %", text)
+    traced = {x for x in moved if f"@llvm.strip.invariant.group.p0(ptr {x})" not in text}
     inner = [block for block in text.split(":\n") if "call <8 x float> @llvm.fmuladd" in block]
-    copy = "call ptr @llvm.strip.invariant.group"
-    assert copy in text and inner and copy not in "".join(inner)
+    assert traced and all(f"{x} = " in "".join(inner) for x in traced) and traced != set(moved)
 
 
 def test_a_product_fills_its_vectors_and_prefetches_its_weights(meter):
