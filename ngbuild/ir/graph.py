@@ -128,7 +128,8 @@ class Node:
     def with_operands(self, operands: Iterable[Value], **changed: Any) -> Node:
         """Return this node with other operands or attributes, or itself if nothing differs."""
         operands = tuple(operands)
-        if operands == self.operands and all(self.attrs[k] is v for k, v in changed.items()):
+        is_altered = changed and any(self.attrs[k] is not v for k, v in changed.items())
+        if operands == self.operands and not is_altered:
             return self
         node = Node(self.op, operands, {**self.attrs, **changed})
         node.origin = self.origin

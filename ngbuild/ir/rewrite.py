@@ -42,7 +42,7 @@ def transform_with_originals(graph: Graph, function: Callable[[Node, Node], Repl
     """Also pass the node as it stands in `graph`, by which an analysis of that graph knows it."""
     values = {parameter: parameter for parameter in graph.parameters}
     for node in graph.nodes:
-        current = node.with_operands(values[operand] for operand in node.operands)
+        current = node.with_operands([values[operand] for operand in node.operands])
         with originating(node.origin):
             results = _checked(current, function(current, node)) or current.results
         values.update(zip(node.results, results, strict=True))
@@ -75,16 +75,19 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
             inherit_uses(node.results, final)
             settled.update(zip(node.results, final, strict=True))
         else:
-            current = node.with_operands(settled[operand] for operand in node.operands)
+            current = node.with_operands([settled[operand] for operand in node.operands])
             current = map_bodies(current, lambda body: rewrite(body, rule))
-            inherit_uses(node.results, current.results)
+            if current is not node:
+                inherit_uses(node.results, current.results)
             with originating(node.origin):
                 results = _checked(current, rule(current, uses))
             if results is None:
-                settled.update(zip(current.results, current.results, strict=True))
-                results = current.results
-            inherit_uses(node.results, results)
-            replaced[node] = results
+                for before, after in zip(node.results, current.results, strict=True):
+                    settled[before] = settled[after] = after
+                stack.pop()
+            else:
+                inherit_uses(node.results, results)
+                replaced[node] = results
     return _with_outputs(graph, settled)
 
 
