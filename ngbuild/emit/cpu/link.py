@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from ngbuild.emit.cpu.ctext import ENTRY_PREFIX, NATIVE
 from ngbuild.emit.cpu.tables import plan_source
 from ngbuild.emit.cpu.target import CpuTarget
-from ngbuild.emit.cpu.toolchain import run_compiler
+from ngbuild.emit.cpu.toolchain import quick_level, run_compiler
 from ngbuild.ir.plan import Plan
 
 # No -march: this code must run on any CPU, to say that the kernels cannot.
@@ -21,7 +21,7 @@ _LINK = ("-shared", "-pthread", "-Wl,-z,defs,-z,now,-z,noexecstack,--build-id=no
 def support_object(target: CpuTarget, glibc: str = "") -> bytes:
     """Compile the driver and the thread pool, which all models share."""
     source = {"support.c": (NATIVE / "support.c").read_bytes()}
-    return _build(target, glibc, source, "-Og", "-c")  # more takes long, and gains nothing
+    return _build(target, glibc, source, quick_level(target, glibc), "-c")  # more gains nothing
 
 
 def link(

@@ -24,6 +24,12 @@ def toolchain_identity(target: CpuTarget, glibc: str = "") -> str:
     return _identity(_command(target, glibc))
 
 
+def quick_level(target: CpuTarget, glibc: str = "") -> str:
+    """The quickest option that optimises. ziglang takes -Og for a debug build, with sanitisers."""
+    _, *zig_options = _command(target, glibc)
+    return "-O1" if zig_options else "-Og"
+
+
 def run_compiler(
     target: CpuTarget, arguments: Sequence[str], folder: Path, glibc: str = ""
 ) -> None:
